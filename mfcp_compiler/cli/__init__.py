@@ -3,6 +3,7 @@
 Nothing heavy is imported until a command runs, so that `mfcp --help` answers at once.
 """
 
+import gc
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -75,6 +76,7 @@ def _start(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports and tracing make many objects, and little garbage
     _cache_compilations(user_cache_path("mfcp-compiler") / "jax")
     app(prog_name="mfcp")
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mfcp_compiler.dgm.networks import NETWORKS, ValueFunction
+from mfcp_compiler.dgm.recipe import Recipe
 from mfcp_compiler.dgm.settings import Settings
 from mfcp_compiler.dgm.survey import Survey
 from mfcp_compiler.model import Model
@@ -68,7 +69,7 @@ class Checkpoint:
 
 def value_function(model: Model, checkpoint: Checkpoint) -> ValueFunction:
     record = checkpoint.record
-    recipe = record["recipe"]
-    network = NETWORKS[recipe["network"]](model, Survey(**record["survey"]), recipe["width"])
+    recipe = Recipe(**record["recipe"])
+    network = NETWORKS[recipe.network](model, Survey(**record["survey"]), recipe)
     weights = {name: jnp.asarray(x) for name, x in checkpoint.group("weights").items()}
     return ValueFunction(weights, jnp.asarray(record["tally"]["scale"], dtype=float), network)

@@ -11,6 +11,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mfcp_compiler.model import Model
 
+OPTIONS: dict[str, str | bool] = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+"""XLA's older loops are twice as fast on edge arrays. It refuses an option that it has dropped."""
 BLOCK = 2**17
 """Edges evaluated at once on a processor."""
 
@@ -72,7 +76,7 @@ class Program:
 
     def compile(self, *arguments: Any) -> None:
         with jax.default_matmul_precision("highest"):  # TF32 would swamp the residuals
-            self._compiled = self._jitted.lower(*arguments).compile()
+            self._compiled = self._jitted.lower(*arguments).compile(OPTIONS)
 
     def __call__(self, *arguments: Any) -> Any:
         if self._compiled is None:

@@ -1,13 +1,14 @@
 """The HJB equation at a batch of points, under the feedback that phi gives."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from mfcp_compiler.dgm.devices import map_points
-from mfcp_compiler.dgm.networks import ValueFunction
+from mfcp_compiler.dgm.networks import ValueFunction, apply
 
 
 class Local(NamedTuple):
@@ -19,6 +20,8 @@ class Local(NamedTuple):
     cost: Array
     transport: Array  # drift . p
     fit: Array  # whether all is finite and no rate is negative
+    features: Any
+    direction: Any  # the features' derivative along the flow
 
 
 def evaluate(phi: ValueFunction, t: Array, m: Array, signs: bool = True) -> Local:
@@ -30,9 +33,13 @@ def evaluate(phi: ValueFunction, t: Array, m: Array, signs: bool = True) -> Loca
         lowest = model.rates(t, m + model.floor, u).min(initial=0) if signs else jnp.zeros(())
         return model.drift(t, m, u), model.running_cost(t, m, u), lowest
 
-    value, (rate, p) = jax.vmap(jax.value_and_grad(phi.value, (0, 1)))(t, m)
+    # One linearisation of the features serves both the gradient and the derivative along the flow.
+    features, along = jax.linearize(phi.features, t, m)
+    value, pull = jax.vmap(jax.value_and_grad(partial(apply, phi.network, phi.weights)))(features)
+    rate, p = jax.linear_transpose(along, t, m)(pull)
     drift, cost, lowest_rate = map_points(model, respond, t, m, p)
     transport = jnp.sum(drift * p, axis=1)
     residual = rate - model.discount * value + transport + cost
     fit = jnp.isfinite(residual) & (lowest_rate * model.horizon > -1e-9)
-    return Local(value, residual, drift, cost, transport, fit)
+    direction = along(jnp.ones_like(t), drift)
+    return Local(value, residual, drift, cost, transport, fit, features, direction)

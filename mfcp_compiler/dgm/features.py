@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.pooling import Pool, diffusions
+from mfcp_compiler.dgm.recipe import Recipe
 from mfcp_compiler.dgm.survey import Survey
 from mfcp_compiler.model import Model
 
@@ -28,11 +29,10 @@ class Features(NamedTuple):
 class Encoder:
     """Nothing here is learned, so the number of states does not enter the weights' Jacobian."""
 
-    def __init__(self, model: Model, survey: Survey) -> None:
-        self.model, self.survey = model, survey
-        # With few edges, the bumps would be nearly all of a step's time and memory.
-        self.pool = Pool(np.array(survey.classes), 12 if survey.local else 30)
-        self.pool_all = Pool(np.zeros(model.size, dtype=int), 8)
+    def __init__(self, model: Model, survey: Survey, recipe: Recipe) -> None:
+        self.model, self.survey, self.class_gain = model, survey, recipe.class_gain
+        self.pool = Pool(np.array(survey.classes), recipe.bumps, recipe.smoothing)
+        self.pool_all = Pool(np.zeros(model.size, int), min(8, recipe.bumps), recipe.smoothing)
         jumps = np.array(model.jumps)
         self.ends = np.append(jumps[:: -(-len(jumps) // MOST_JUMPS) or 1], model.horizon)
 
@@ -56,19 +56,20 @@ class Encoder:
 
     def _moments(self, m: Array, paid: Array) -> tuple[Array, Array, Array]:
         """Inputs, terms, and terms that carry g: moments over all states and within each class."""
-        by_mass, by_cost = self.pool(jnp.stack([m, paid]))
+        by_mass, by_cost = self.pool(m, paid)
         shared = by_mass.sum(axis=0)
         parts = [shared[1:]]
         if self.survey.local:
-            parts += [self.pool_all(x[None])[0, 0, 1:] for x in diffusions(self.model.graph, m)]
+            parts += [self.pool_all(x, x)[0][0, 1:] for x in diffusions(self.model.graph, m)]
         inputs, terms = jnp.concatenate(parts), jnp.concatenate([shared[:1], *parts])
         if (count := len(by_mass)) > 1:
             kept = max(3 if count <= 256 else 1, CLASS_MOMENTS // count)
             own = min(3, count**0.5) * by_mass.at[:, 0].add(-1 / count)[:, :kept].ravel()
             levels = self.pool.warp(by_mass[:, 0]) - self.pool.warp(jnp.asarray(1 / count))
-            inputs = jnp.concatenate([inputs, 0.7 * own, min(2, 4 / count**0.5) * levels])
-            terms = jnp.concatenate([terms, own])
-        return inputs, terms, by_cost.sum(axis=0)[:8]
+            apart = jnp.concatenate([0.7 * own, min(2, 4 / count**0.5) * levels])
+            inputs = jnp.concatenate([inputs, self.class_gain**0.5 * apart])
+            terms = jnp.concatenate([terms, self.class_gain * own])
+        return inputs, terms, by_cost[:8]
 
     def _tracking(self, m: Array) -> tuple[Array, Array, Array]:
         """The same for costs that steer an aggregate of the law.

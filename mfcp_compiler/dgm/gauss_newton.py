@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfcp_compiler.dgm.jacobian import linearise, upper_gram
 from mfcp_compiler.dgm.networks import Network, Weights
 from mfcp_compiler.dgm.rows import Rows, row_values
 
@@ -25,56 +26,6 @@ class Step(NamedTuple):
     sound: Array  # whether to keep it
 
 
-class Layer(NamedTuple):
-    """Row b's Jacobian in one layer is inputs[b] x pull[b] + input_slopes[b] x slope_pull[b]."""
-
-    inputs: Array
-    input_slopes: Array
-    pull: Array
-    slope_pull: Array
-
-    def gram(self) -> Array:
-        """A matrix whose symmetric part is J J^T. Its cost goes with the width, not its square."""
-        plain = (self.inputs @ self.inputs.T) * (self.pull @ self.pull.T)
-        sloped = (self.input_slopes @ self.input_slopes.T) * (self.slope_pull @ self.slope_pull.T)
-        mixed = (self.inputs @ self.input_slopes.T) * (self.pull @ self.slope_pull.T)
-        return plain + sloped + 2 * mixed
-
-    def times(self, move: Array) -> Array:
-        """J move."""
-        change = (self.inputs @ move) * self.pull + (self.input_slopes @ move) * self.slope_pull
-        return change.sum(axis=1)
-
-    def transposed(self, y: Array) -> Array:
-        """J^T y."""
-        y = y[:, None]
-        return self.inputs.T @ (y * self.pull) + self.input_slopes.T @ (y * self.slope_pull)
-
-
-def linearise(network: Network, weights: Weights, rows: Rows) -> tuple[Array, dict[str, Layer]]:
-    """The rows' values, and their Jacobian in factors, found by nudging each layer's output."""
-
-    def nudged(nudges: dict[str, Array], features: Any) -> tuple[Array, dict[str, Array]]:
-        inputs = {}
-
-        def dense(name: str, h: Array, _: int) -> Array:
-            inputs[name] = jnp.append(h, 1.0)
-            return h @ weights[name][:-1] + weights[name][-1] + nudges[name]
-
-        return network.head(dense, features), inputs
-
-    def one(nudges: Any, slope_nudges: Any, row: Rows) -> tuple[Array, Any]:
-        (value, inputs), (slope, input_slopes) = jax.jvp(
-            nudged, (nudges, row.features), (slope_nudges, row.direction)
-        )
-        return row.weight * (row.level * value + slope + row.offset), (inputs, input_slopes)
-
-    zeros = {name: jnp.zeros(matrix.shape[1]) for name, matrix in weights.items()}
-    differentiate = jax.vmap(jax.value_and_grad(one, (0, 1), has_aux=True), (None, None, 0))
-    (values, inputs), pulls = differentiate(zeros, zeros, rows)
-    return values, {name: Layer(*(part[name] for part in (*inputs, *pulls))) for name in weights}
-
-
 def gauss_newton_step(
     network: Network,
     weights: Weights,
@@ -88,9 +39,9 @@ def gauss_newton_step(
     values, layers = linearise(network, weights, rows)
     trust = _trust(values, anchors, anchoring)
     before = jnp.sum(trust * values**2)
-    gram = jax.lax.optimization_barrier(sum(layer.gram() for layer in layers.values()))
+    gram = upper_gram(layers.values(), len(values))
     ridge = DAMPING * before / jnp.maximum(trust, 1e-12) + 1e-14 * jnp.diagonal(gram) + 1e-300
-    factor = jnp.linalg.cholesky(gram + jnp.diag(ridge))
+    factor = jax.lax.linalg.cholesky((gram + jnp.diag(ridge)).T, symmetrize_input=False)
 
     def effect(move: Weights) -> Array:
         return jnp.asarray(sum(layer.times(move[name]) for name, layer in layers.items()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.features import Encoder, Features
+from mfcp_compiler.dgm.recipe import Recipe
 from mfcp_compiler.dgm.survey import Survey
 from mfcp_compiler.model import Model
 
@@ -31,8 +33,8 @@ class Network(Protocol):
 class SharedNetwork:
     """All states share one function of their mass; a network picks it from the time and the law."""
 
-    def __init__(self, model: Model, survey: Survey, width: int) -> None:
-        self.model, self.width, self.encode = model, width, Encoder(model, survey)
+    def __init__(self, model: Model, survey: Survey, recipe: Recipe) -> None:
+        self.model, self.width, self.encode = model, recipe.width, Encoder(model, survey, recipe)
 
     def head(self, dense: Dense, features: Features) -> Array:
         h = jnp.tanh(dense("0", features.inputs, self.width))
@@ -44,8 +46,8 @@ class SharedNetwork:
 class PlainNetwork:
     """The poster's: tanh layers on (t, m)."""
 
-    def __init__(self, model: Model, survey: Survey, width: int) -> None:
-        self.model, self.width = model, width
+    def __init__(self, model: Model, survey: Survey, recipe: Recipe) -> None:
+        self.model, self.width = model, recipe.width
 
     def encode(self, scale: Array, t: Array, m: Array) -> Array:
         return jnp.append(m, t / self.model.horizon)
@@ -69,7 +71,7 @@ class GatedNetwork(PlainNetwork):
         return dense("out", state, 1)[0]
 
 
-NETWORKS: dict[str, Callable[[Model, Survey, int], Network]] = {
+NETWORKS: dict[str, Callable[[Model, Survey, Recipe], Network]] = {
     "shared": SharedNetwork,
     "plain": PlainNetwork,
     "gated": GatedNetwork,
@@ -109,6 +111,10 @@ class ValueFunction:
 
     def value(self, t: Array, m: Array) -> Array:
         return apply(self.network, self.weights, self.network.encode(self.scale, t, m))
+
+    def features(self, t: Array, m: Array) -> Any:
+        """Of a batch of points."""
+        return jax.vmap(partial(self.network.encode, self.scale))(t, m)
 
     def gradient(self, t: Array, m: Array) -> Array:
         return jax.grad(self.value, 1)(t, m)

@@ -11,6 +11,8 @@ from jax.lax import optimization_barrier
 
 from mfcp_compiler.model import Graph
 
+Pair = tuple[Array, Array]
+
 
 class Pool:
     """Each mass is spread over overlapping bumps, and the bumps are summed within each class.
@@ -18,61 +20,56 @@ class Pool:
     The sums are then turned into cosine modes, damped as they get rougher. Mode 0 is the plain sum.
     """
 
-    def __init__(self, classes: np.ndarray, most_bumps: int = 30) -> None:
+    def __init__(self, classes: np.ndarray, bumps: int, smoothing: float) -> None:
         self.classes, self.count = classes, int(classes.max()) + 1
-        d = len(classes)
-        bumps, damping = (30, 1.5) if d > 128 else (round(1.5 + 3.6 * np.log1p(d)), 2.0)
-        k = np.arange(min(bumps, most_bumps))
-        self.centres = (k - 1) / (len(k) - 3)
-        self.modes = np.cos(np.pi * np.outer(k + 0.5, k) / len(k)) / (1 + k[None] / 4) ** damping
+        k = np.arange(bumps)
+        self.centres = (k - 1) / (bumps - 3)
+        self.modes = np.cos(np.pi * np.outer(k + 0.5, k) / bumps) / (1 + k[None] / 4) ** smoothing
 
-    def __call__(self, weights: Array) -> Array:
-        """Weights (n, d), whose first row is the law -> moments (n, classes, modes)."""
-        return _bump_sums(self, weights) @ self.modes
+    def __call__(self, m: Array, other: Array) -> tuple[Array, Array]:
+        """The moments weighted by mass, (classes, modes), and by `other` over all states."""
+        by_mass, by_other = _bump_sums(self, jnp.stack([m, other]))
+        return by_mass @ self.modes, by_other @ self.modes
 
     def warp(self, m: Array) -> Array:
         """[0, 1] onto itself, linear below the mean mass and logarithmic above."""
         return jnp.log1p(len(self.classes) * m) / np.log1p(len(self.classes))
 
     def bumps(self, m: Array) -> tuple[Array, Array]:
-        """Each bump at each mass, and its derivative, both (d, bumps).
-
-        The barriers keep XLA from repeating log and exp inside each product that uses them.
-        """
+        """Each bump at each mass, and its derivative, both (bumps, d)."""
         variance = (self.centres[1] - self.centres[0]) ** 2
         x, slope = optimization_barrier(jax.jvp(self.warp, (m,), (jnp.ones_like(m),)))
-        bumps = optimization_barrier(
-            jnp.exp(-((x[:, None] - self.centres[None]) ** 2) / variance / 2)
-        )
-        total, moment = bumps @ np.ones(len(self.centres)), bumps @ self.centres
-        bumps = bumps / total[:, None]
-        slopes = (
-            bumps * (self.centres[None] - (moment / total)[:, None]) * slope[:, None] / variance
-        )
-        return optimization_barrier((bumps, slopes))
+        centres = self.centres[:, None]
+        bumps = optimization_barrier(jnp.exp((x[None] - centres) ** 2 * (-0.5 / variance)))
+        share = optimization_barrier(1 / bumps.sum(axis=0))
+        mean = (bumps * centres).sum(axis=0) * share
+        bumps = bumps * share[None]
+        return bumps, bumps * (centres - mean[None]) * (slope / variance)[None]
 
-    def by_class(self, weights: Array, bumps: Array) -> Array:
-        """(n, d) and (d, bumps) -> (n, classes, bumps)."""
+    def by_class(self, values: Array) -> Array:
+        """(bumps, d) -> (classes, bumps)."""
         if self.count == len(self.classes):
-            return weights[:, :, None] * bumps[None]
-        member = np.eye(self.count)[:, self.classes]
-        return (weights[:, None, :] * member[None]) @ bumps
+            return values.T
+        return (values @ np.eye(self.count)[self.classes]).T
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _bump_sums(pool: Pool, weights: Array) -> Array:
-    return pool.by_class(weights, pool.bumps(weights[0])[0])
+def _bump_sums(pool: Pool, weights: Array) -> Pair:
+    m, other = weights
+    bumps = pool.bumps(m)[0]
+    return pool.by_class(m[None] * bumps), (other[None] * bumps) @ np.ones(len(m))
 
 
 @_bump_sums.defjvp
-def _bump_sums_jvp(
-    pool: Pool, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[Array, Array]:
-    """Two matrix products; the automatic derivative is several times slower."""
-    (weights,), (changes,) = primals, tangents
-    bumps, slopes = pool.bumps(weights[0])
-    change = pool.by_class(changes, bumps) + pool.by_class(weights * changes[:1], slopes)
-    return pool.by_class(weights, bumps), change
+def _bump_sums_jvp(pool: Pool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
+    """The automatic derivative is several times slower."""
+    (m, other), (dm, d_other) = primals[0], tangents[0]
+    bumps, slopes = pool.bumps(m)
+    ones = np.ones(len(m))
+    return (pool.by_class(m[None] * bumps), (other[None] * bumps) @ ones), (
+        pool.by_class(dm[None] * (bumps + m[None] * slopes)),
+        (d_other[None] * bumps + (other * dm)[None] * slopes) @ ones,
+    )
 
 
 def diffusions(graph: Graph, m: Array) -> Iterator[Array]:

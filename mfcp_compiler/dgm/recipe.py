@@ -7,12 +7,15 @@ import numpy as np
 
 from mfcp_compiler.dgm.devices import on_accelerator
 from mfcp_compiler.dgm.settings import Settings
+from mfcp_compiler.dgm.survey import Survey
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 
 MOST_GAUSS_NEWTON_ROWS = 8192
 MOST_NUMBERS = 2**27
 """In the laws of one stretch of steps."""
+AMPLE_STEPS = 2500
+"""Time for more steps than these is better spent on a larger batch."""
 LEARNING_RATES = {"gauss-newton": 0.4, "adam": 3e-3, "sgd": 1e-2}
 
 
@@ -22,6 +25,12 @@ class Recipe:
     optimiser: str
     loss: str
     width: int
+    bumps: int
+    """Over which the features spread each state's mass."""
+    smoothing: float
+    """The power by which rough features are damped."""
+    class_gain: float
+    """The size of the features that tell classes of states apart."""
     batch: int
     anchors: int
     flows: int
@@ -43,26 +52,27 @@ class Recipe:
     tolerance: float
 
 
-def choose_recipe(model: Model, settings: Settings, tracking: bool = False) -> Recipe:
-    """`tracking` costs steer an aggregate of the law. Their flows stay in a narrow valley of V,
+def choose_recipe(model: Model, settings: Settings, survey: Survey) -> Recipe:
+    """Tracking costs steer an aggregate of the law. Their flows stay in a narrow valley of V,
     where the residual remains large: that takes many small steps, close to the flows.
     """
     poster = settings.method == "poster"
-    tracking &= not poster
+    tracking = bool(survey.aggregates) and not poster
     optimiser = settings.optimiser or ("sgd" if poster else "gauss-newton")
-    work = _work_per_point(model)
-    batch = _dealt(
-        settings.batch or (10_000 if poster else _batch(work, tracking, settings.seconds))
-    )
+    batch = _batch(model, settings, tracking)
     _refuse_misfits(model, settings, optimiser, batch)
-    # Work is in nanoseconds of two cores, roughly. It is never timed, so that a seed fixes the run.
-    step_work = 1e6 + 280 * batch**2 + 2.6 * batch * work
-    steps = 2000 if poster else int(np.clip(3e10 / step_work, 800, 2000))
+    work, steps = _work_per_point(model), default_steps(model, settings, tracking)
+    most_steps = int((105 if tracking else 60) / _step_seconds(model, batch))
+    bumps, smoothing = _resolution(survey)
     return Recipe(
         network=settings.network or ("plain" if poster else "shared"),
         optimiser=optimiser,
         loss=settings.loss or "mean-square",
         width=settings.width or (50 if poster else 64 if on_accelerator() else 32),
+        bumps=bumps,
+        smoothing=smoothing,
+        # A price on one class moves mass along every edge into it, so noise there swamps H.
+        class_gain=min(1.0, 10 * model.size / max(1, len(model.graph.source))),
         batch=batch,
         anchors=batch if poster else _dealt(batch // 5),
         flows=0 if poster else _dealt(max(4, batch // (8 if work < 3e4 else 16))),
@@ -72,15 +82,17 @@ def choose_recipe(model: Model, settings: Settings, tracking: bool = False) -> R
         nodes=int(np.clip(5e6 / work, 96, 1024)),
         stretch=max(1, min(10 if poster else 16, MOST_NUMBERS // (8 * batch * model.size))),
         steps=steps,
-        most_steps=steps if poster else max(steps, int((1.1e11 if tracking else 6e10) / step_work)),
+        most_steps=steps if poster else max(steps, most_steps),
         learning_rate=settings.learning_rate or LEARNING_RATES[optimiser] / (5 if tracking else 1),
         tolerance=settings.tolerance or (1e-6 if poster else 1e-26),
     )
 
 
-def default_steps(model: Model, settings: Settings) -> int:
+def default_steps(model: Model, settings: Settings, tracking: bool = False) -> int:
     """The budget when the settings give neither steps nor seconds, before it grows."""
-    return choose_recipe(model, settings).steps
+    if settings.method == "poster":
+        return 2000
+    return int(np.clip(30 / _step_seconds(model, _batch(model, settings, tracking)), 800, 2000))
 
 
 def _work_per_point(model: Model) -> float:
@@ -88,13 +100,32 @@ def _work_per_point(model: Model) -> float:
     return 200.0 * model.size + 1.5 * float(np.prod(model.graph.shape))
 
 
-def _batch(work: float, tracking: bool, seconds: float | None) -> int:
+def _step_seconds(model: Model, batch: int) -> float:
+    """On two cores, roughly. It is never timed, so that a seed fixes the run."""
+    return 1e-9 * (3e6 + 80 * batch**2 + 2.4 * batch * _work_per_point(model))
+
+
+def _batch(model: Model, settings: Settings, tracking: bool) -> int:
     """Large batches learn more from each point, if there is time for enough steps with them."""
+    if settings.batch or settings.method == "poster":
+        return _dealt(settings.batch or 10_000)
     if on_accelerator():
-        return 1024
-    if tracking or work >= 3e4:
-        return 128 if work < 5e5 else 64
-    return 320 if work < 5e3 and (seconds or 0) >= 50 else 192
+        return _dealt(min(1024, MOST_NUMBERS // model.size))
+    work = _work_per_point(model)
+    usual = 64 if work >= 5e5 else 128 if tracking or work >= 3e4 else 192
+    seconds = 0 if tracking or settings.steps else settings.seconds or 0
+    afforded = [n for n in (128, 192, 256, 384) if seconds / _step_seconds(model, n) >= AMPLE_STEPS]
+    return _dealt(max([usual, *afforded]))
+
+
+def _resolution(survey: Survey) -> tuple[int, float]:
+    """The bumps and their smoothing. States that are all alike can afford finer features."""
+    span = np.log1p(len(survey.classes))
+    if max(survey.classes) == 0 and not survey.local:
+        return round(7 + 4 * span), 1.5
+    bumps = round(1.5 + 3.6 * span)
+    # With few edges, the bumps would be nearly all of a step's time and memory.
+    return min(bumps, 12) if survey.local else bumps, 2.0
 
 
 def _refuse_misfits(model: Model, settings: Settings, optimiser: str, batch: int) -> None:

@@ -43,27 +43,17 @@ def build_rows(phi: ValueFunction, batch: Batch) -> tuple[Rows, Local]:
     target = jnp.where(
         jnp.isnan(batch.target), jax.vmap(model.terminal_cost)(batch.anchor_m), batch.target
     )
-    points = (
-        jnp.concatenate([batch.t, batch.anchor_t]),
-        jnp.concatenate([batch.m, batch.anchor_m]),
-    )
-    motion = (
-        jnp.pad(jnp.ones_like(batch.t), (0, anchors)),
-        jnp.pad(here.drift, ((0, anchors), (0, 0))),
-    )
-    features, direction = split_points(_encode)(phi, points, motion)
+    anchored = split_points(ValueFunction.features)(phi, batch.anchor_t, batch.anchor_m)
     rows = Rows(
-        features,
-        direction,
+        features=jax.tree.map(lambda *x: jnp.concatenate(x), here.features, anchored),
+        direction=jax.tree.map(
+            lambda x, y: jnp.concatenate([x, jnp.zeros_like(y)]), here.direction, anchored
+        ),
         level=jnp.concatenate([jnp.full_like(batch.t, -model.discount), jnp.ones(anchors)]),
         offset=jnp.concatenate([here.cost, -target]),
         weight=jnp.concatenate([here.fit, jnp.isfinite(target)]).astype(float),
     )
     return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), rows), here
-
-
-def _encode(phi: ValueFunction, points: tuple[Array, Array], motion: tuple[Array, Array]) -> Any:
-    return jax.jvp(jax.vmap(lambda t, m: phi.network.encode(phi.scale, t, m)), points, motion)
 
 
 def relative(

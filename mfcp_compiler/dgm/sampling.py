@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from mfcp_compiler.dgm.flows import Paths
 from mfcp_compiler.dgm.recipe import Recipe
 from mfcp_compiler.dgm.survey import Survey
+from mfcp_compiler.dgm.trail import Trail
 from mfcp_compiler.flow.starts import Starts
 
 MIX = {"uniform": 0.23, "face": 0.18, "vertex": 0.14, "blend": 0.45}
@@ -39,15 +39,15 @@ class Sampler:
         t[1 : own // 2] = 0
         return t, m
 
-    def wide(self, rng: Generator, paths: Paths, costs: np.ndarray, n: int, anchors: int) -> Batch:
+    def wide(self, rng: Generator, trail: Trail, n: int, anchors: int) -> Batch:
         """Points over all the starts and in tubes around the flows; anchors on the flows."""
         on_flows = rng.random(n) < self.recipe.on_flows
         t, m = self._times(rng, n), np.empty((n, self.model.size))
         m[~on_flows] = self._laws(rng, int(np.sum(~on_flows)))
-        t[on_flows], m[on_flows] = self._near(rng, paths, int(on_flows.sum()))
-        nodes = _pick(rng, np.isfinite(paths.t), anchors)
-        target = np.nan_to_num(costs[nodes], nan=np.inf, posinf=np.inf, neginf=np.inf)
-        return Batch(t, m, paths.t[nodes], paths.m[nodes], target)
+        points, nodes = rng.choice(trail.points, on_flows.sum()), rng.choice(trail.nodes, anchors)
+        t[on_flows], m[on_flows] = points[:, 0], self._around(rng, points[:, 1:])
+        target = np.nan_to_num(nodes[:, 0], nan=np.inf, posinf=np.inf, neginf=np.inf)
+        return Batch(t, m, nodes[:, 1], nodes[:, 2:], target)
 
     def uniform(self, rng: Generator, n: int, anchors: int) -> Batch:
         """The poster's samples, whose anchors are the terminal condition."""
@@ -73,22 +73,11 @@ class Sampler:
         even = horizon * rng.uniform(-0.03, 1, n)
         return np.clip(np.where(rng.random(n) < 0.4, even, layer), 0, horizon)
 
-    def _near(self, rng: Generator, paths: Paths, n: int) -> tuple[np.ndarray, np.ndarray]:
-        flow, node = _pick(rng, np.isfinite(paths.t), n)
-        after = np.minimum(node + 1, np.isfinite(paths.t).sum(axis=1)[flow] - 1)
-        share = rng.random(n)
-        t = paths.t[flow, node] + share * (paths.t[flow, after] - paths.t[flow, node])
-        m = paths.m[flow, node] + share[:, None] * (paths.m[flow, after] - paths.m[flow, node])
-        blur = 0.5 * rng.random((n, 1)) ** 2
+    def _around(self, rng: Generator, m: np.ndarray) -> np.ndarray:
+        blur = 0.5 * rng.random((len(m), 1)) ** 2
         m = self.starts.law(m * (1 + blur * rng.uniform(-1, 1, m.shape)))
-        stray = np.flatnonzero(rng.random(n) < STRAYS)
+        stray = np.flatnonzero(rng.random(len(m)) < STRAYS)
         m[stray] += (
             0.2 * rng.random((len(stray), 1)) ** 4 * (self._laws(rng, len(stray)) - m[stray])
         )
-        return t, m
-
-
-def _pick(rng: Generator, valid: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """n nodes, as (flow, node). Every flow is as likely as any other."""
-    flow = rng.integers(len(valid), size=n)
-    return flow, rng.integers(valid.sum(axis=1)[flow])
+        return m

@@ -17,6 +17,7 @@ from mfcp_compiler.dgm.scouting import Scout
 from mfcp_compiler.dgm.settings import Settings
 from mfcp_compiler.dgm.stepping import Control, Outcome, State, Stepper
 from mfcp_compiler.dgm.survey import Survey, survey
+from mfcp_compiler.dgm.trail import Trail
 from mfcp_compiler.flow.starts import Starts
 from mfcp_compiler.model import Model
 
@@ -54,8 +55,8 @@ class Trainer:
             )
         else:
             self.survey = survey(self.probe, self.starts)
-            self.recipe = choose_recipe(model, settings, tracking=bool(self.survey.aggregates))
-        self.network = NETWORKS[self.recipe.network](model, self.survey, self.recipe.width)
+            self.recipe = choose_recipe(model, settings, self.survey)
+        self.network = NETWORKS[self.recipe.network](model, self.survey, self.recipe)
         self.sampler = Sampler(self.starts, self.survey, self.recipe)
         self.scout = Scout(self.probe, self.sampler, self.recipe)
         self.stepper = Stepper(self.network, self.recipe, self.survey.fastest)
@@ -66,6 +67,7 @@ class Trainer:
         )
         self.memory = self.stepper.initial_memory(self.weights)
         self.history = np.zeros((0, len(HISTORY)))
+        self.trail = Trail.empty(model.size)
         if start:
             self._restore(start)
 
@@ -120,12 +122,18 @@ class Trainer:
         """End on the best weights, unless the last are as good to within the sampling noise."""
         if self.tally.spread > 3 * self.tally.best_spread:
             self.weights = self.best
+        self.trail = Trail.empty(self.model.size)  # it would be most of the saved run
         self.tally.finished, self.tally.reason = True, reason
 
     def checkpoint(self) -> Checkpoint:
         names = ("settings", "survey", "recipe", "tally")
         memory = dict(enumerate(jax.tree.leaves(self.memory)))
-        groups: dict[str, Any] = {"weights": self.weights, "best": self.best, "memory": memory}
+        groups: dict[str, Any] = {
+            "weights": self.weights,
+            "best": self.best,
+            "memory": memory,
+            "trail": self.trail._asdict(),
+        }
         arrays = {f"{name}.{key}": x for name, group in groups.items() for key, x in group.items()}
         arrays |= {
             "history": self.history,
@@ -139,6 +147,7 @@ class Trainer:
         self.weights, self.best, memory = (start.group(x) for x in ("weights", "best", "memory"))
         leaves = [memory[str(k)] for k in range(len(memory))]
         self.memory = jax.tree.unflatten(jax.tree.structure(self.memory), leaves)
+        self.trail = self.trail._replace(**start.group("trail"))
         self.scout.visited, self.scout.unfinished = start.visited, start.arrays["unfinished"]
 
     def _draw(self, rng: np.random.Generator) -> Batch:
@@ -153,7 +162,8 @@ class Trainer:
         tally.typical = max(before**0.8 * flows.size**0.2, before / 2, 1e-6 * tally.scale)
         tally.best_spread *= max(1, before / tally.typical)  # the same residuals now weigh more
         tally.gap = tally.gap**0.75 * (flows.gap + 1e-16) ** 0.25
-        return self.sampler.wide(rng, flows.paths, flows.costs, *sizes)
+        self.trail = self.trail.extended(rng, flows.paths, flows.costs)
+        return self.sampler.wide(rng, self.trail, *sizes)
 
     def _refuse_unfit_starts(self, batch: Batch, fit: np.ndarray) -> None:
         """Points around flows may stray; they just carry no weight. The starts must all be fit."""

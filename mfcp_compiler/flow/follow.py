@@ -15,10 +15,10 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # it loads each subpackage on first use, so training starts sooner
 from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
-from scipy.interpolate import PchipInterpolator
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model.model import Model, Policy
@@ -70,7 +70,7 @@ class Flow:
         if len(self.times) == 1:
             return np.repeat(self.laws, len(times), axis=0)
         with np.errstate(over="ignore"):  # harmonic means of slopes that have decayed to nothing
-            return np.maximum(PchipInterpolator(self.times, self.laws)(times), 0)
+            return np.maximum(scipy.interpolate.PchipInterpolator(self.times, self.laws)(times), 0)
 
     def controls_at(self, times: np.ndarray) -> np.ndarray:
         points = zip(np.asarray(times, float), self.laws_at(times), strict=True)

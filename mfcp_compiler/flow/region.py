@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # it loads each subpackage on first use, so training starts sooner
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.starts import Starts
@@ -84,10 +84,10 @@ class Region:
         )
 
     @cached_property
-    def _cloud(self) -> tuple[KDTree, np.ndarray]:
+    def _cloud(self) -> tuple["scipy.spatial.KDTree", np.ndarray]:
         """The visited laws, and how far each speaks for: about the gap to neighbouring flows."""
         laws = np.unique(np.vstack([self.visited, self.model.initial[None]]), axis=0)
-        tree = KDTree(laws)
+        tree = scipy.spatial.KDTree(laws)
         gaps = tree.query(laws, k=[min(_NEIGHBOURS, len(laws) // 8) + 1])[0][:, 0]
         return tree, np.clip(gaps, *_REACH)
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # it loads each subpackage on first use, so training starts sooner
 from jax import Array
-from scipy.special import exprel
 
 from mfcp_compiler.model import Model
 
@@ -95,7 +95,7 @@ class Transcription:
         """Each cell's mean law and mean discount factor."""
         sums = np.add.reduceat(sweep.laws[:-1] + sweep.laws[1:], self.first_steps[:-1])
         exponent = -self.model.discount * (self.nodes - self.nodes[0])
-        fading = np.exp(exponent[:-1]) * exprel(np.diff(exponent))
+        fading = np.exp(exponent[:-1]) * scipy.special.exprel(np.diff(exponent))
         return sums / (2 * self.substeps[:, None]), fading
 
     def _terminal(self, m: np.ndarray) -> tuple[float, np.ndarray]:

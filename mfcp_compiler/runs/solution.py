@@ -21,6 +21,7 @@ from mfcp_compiler.flow.region import Region
 from mfcp_compiler.model import Model, use_float64
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
+from mfcp_compiler.runs.migration import training_record
 from mfcp_compiler.runs.verdict import Verdict
 from mfcp_compiler.tables import checked_points
 
@@ -134,7 +135,7 @@ def from_data(
         model = restore(record, archives["problem"])
     require_same_problem(model, record, archives, run)
     verdict = Verdict(**record["verdict"]) if record["verdict"] else None
-    return Solution(model, Checkpoint(record["training"], archives["weights"]), verdict)
+    return Solution(model, Checkpoint(training_record(record), archives["weights"]), verdict)
 
 
 def _in_chunks(function: Callable, t: np.ndarray, m: np.ndarray, most: int) -> Any:

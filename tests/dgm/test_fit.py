@@ -56,7 +56,7 @@ def test_uniform_samples_alone_give_a_small_loss_and_a_rejected_run(monkeypatch)
     model = hand_models.poster(50)
     assert error(trained(model), "poster_50") < 3e-3
     monkeypatch.setattr(
-        sampling.Sampler, "wide", lambda self, rng, paths, costs, *sizes: self.uniform(rng, *sizes)
+        sampling.Sampler, "wide", lambda self, rng, trail, *sizes: self.uniform(rng, *sizes)
     )
     run = dgm.fit(model, BRIEF)
     assert run.loss < 1e-5

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from mfcp_compiler.dgm import Settings, flows
-from mfcp_compiler.dgm.gauss_newton import gauss_newton_step, linearise
+from mfcp_compiler.dgm import Settings, flows, jacobian, trail
+from mfcp_compiler.dgm.gauss_newton import gauss_newton_step
 from mfcp_compiler.dgm.pooling import Pool
 from mfcp_compiler.dgm.rows import build_rows, row_values
 from mfcp_compiler.dgm.trainer import Trainer
@@ -58,12 +58,14 @@ def test_the_rows_are_the_hjb_residual(phi, batch, rows):
     assert np.allclose(values, np.append(-expected, np.zeros(3)), atol=1e-10)
 
 
-def test_the_layers_give_the_gram_matrix_of_the_jacobian(phi, rows):
+@pytest.mark.parametrize("tile", [2, 56], ids=["ragged tiles", "one tile"])
+def test_the_layers_give_the_gram_matrix_of_the_jacobian(phi, rows, tile, monkeypatch):
+    monkeypatch.setattr(jacobian, "TILE", tile)
     flat, unravel = ravel_pytree(phi.weights)
-    jacobian = jax.jit(jax.jacrev(lambda w: row_values(phi.network, unravel(w), rows)))(flat)
-    layers = jax.jit(lambda w: linearise(phi.network, w, rows))(phi.weights)[1]
-    gram = sum(layer.gram() for layer in layers.values())
-    assert np.allclose((gram + gram.T) / 2, jacobian @ jacobian.T, rtol=1e-10, atol=1e-10)
+    whole = jax.jit(jax.jacrev(lambda w: row_values(phi.network, unravel(w), rows)))(flat)
+    layers = jax.jit(lambda w: jacobian.linearise(phi.network, w, rows))(phi.weights)[1]
+    gram = jax.jit(lambda: jacobian.upper_gram(layers.values(), len(whole)))()
+    assert np.allclose(np.triu(gram), np.triu(whole @ whole.T), rtol=1e-10, atol=1e-10)
 
 
 def test_a_step_that_makes_the_rows_worse_is_unsound(phi, rows):
@@ -76,11 +78,37 @@ def test_a_step_that_makes_the_rows_worse_is_unsound(phi, rows):
 
 @pytest.mark.parametrize("classes", [[0, 0, 0, 0], [0, 1, 0, 1], [0, 1, 2, 3]])
 def test_the_derivative_of_the_moments(classes):
-    pool, rng = Pool(np.array(classes)), np.random.default_rng(0)
+    pool, rng = Pool(np.array(classes), 7, 2.0), np.random.default_rng(0)
+    moments = jax.jit(lambda x: ravel_pytree(pool(*x))[0])
     weights, change = rng.random((2, 2, 4))
-    slope = jax.jit(lambda x, dx: jax.jvp(pool, (x,), (dx,))[1])(weights, change)
-    above, below = (jax.jit(pool.__call__)(weights + h * change) for h in (1e-6, -1e-6))
+    slope = jax.jvp(moments, (weights,), (change,))[1]
+    above, below = (moments(weights + h * change) for h in (1e-6, -1e-6))
     assert np.allclose(slope, (above - below) / 2e-6, atol=1e-7)
+
+
+def straight_flows(level, gaps):
+    """One flow for each row of gaps between the cost to come and phi, at the law (level, rest)."""
+    gaps = np.array(gaps, dtype=float)
+    t = np.where(np.isnan(gaps), np.nan, np.linspace(0, 1, gaps.shape[1]))
+    m = np.broadcast_to([level, 1 - level], (*gaps.shape, 2))
+    return flows.Paths(t, m, 1 - gaps, gaps, np.isfinite(gaps)), 1 + 0 * gaps
+
+
+def test_the_trail_keeps_recent_flows_and_forgets_old_ones():
+    kept, rng = trail.Trail.empty(2), np.random.default_rng(0)
+    levels = np.linspace(0, 1, trail.MEMORY + 3)
+    for level in levels:
+        kept = kept.extended(rng, *straight_flows(level, [[0, 0, 0]]))
+    for masses in (kept.points[:, 1], kept.nodes[:, 2]):
+        assert np.array_equal(np.unique(masses), levels[-trail.MEMORY :])
+
+
+def test_the_trail_is_dense_where_the_error_arises_and_ends_with_its_flows():
+    given = straight_flows(0.5, [[0.1, 0.1, 0, 0, np.nan]])
+    t = trail.Trail.empty(2).extended(np.random.default_rng(0), *given).points[:, 0]
+    assert t.max() <= 0.75
+    expected = trail.BY_ERROR + (1 - trail.BY_ERROR) / 4
+    assert np.mean((t > 0.25) & (t < 0.5)) == pytest.approx(expected, abs=0.03)
 
 
 def test_rough_flows_tend_to_the_cost_of_the_feedback(trainer, phi, monkeypatch):

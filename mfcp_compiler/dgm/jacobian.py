@@ -1,0 +1,85 @@
+"""The rows' Jacobian J in the weights. It is kept in factors, layer by layer, and never formed."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfcp_compiler.dgm.devices import on_accelerator
+from mfcp_compiler.dgm.networks import Network, Weights
+from mfcp_compiler.dgm.rows import Rows
+
+TILE = 56
+"""The most rows in a tile of the Gram matrix, so that its products stay in a processor's cache."""
+
+
+class Layer(NamedTuple):
+    """Row b's Jacobian in one layer is inputs[b] x pull[b] + input_slopes[b] x slope_pull[b]."""
+
+    inputs: Array
+    input_slopes: Array
+    pull: Array
+    slope_pull: Array
+
+    def times(self, move: Array) -> Array:
+        """J move."""
+        change = (self.inputs @ move) * self.pull + (self.input_slopes @ move) * self.slope_pull
+        return change.sum(axis=1)
+
+    def transposed(self, y: Array) -> Array:
+        """J^T y."""
+        y = y[:, None]
+        return self.inputs.T @ (y * self.pull) + self.input_slopes.T @ (y * self.slope_pull)
+
+
+def linearise(network: Network, weights: Weights, rows: Rows) -> tuple[Array, dict[str, Layer]]:
+    """The rows' values, and their Jacobian in factors, found by nudging each layer's output."""
+
+    def nudged(nudges: dict[str, Array], features: Any) -> tuple[Array, dict[str, Array]]:
+        inputs = {}
+
+        def dense(name: str, h: Array, _: int) -> Array:
+            inputs[name] = jnp.append(h, 1.0)
+            return h @ weights[name][:-1] + weights[name][-1] + nudges[name]
+
+        return network.head(dense, features), inputs
+
+    def one(nudges: Any, slope_nudges: Any, row: Rows) -> tuple[Array, Any]:
+        (value, inputs), (slope, input_slopes) = jax.jvp(
+            nudged, (nudges, row.features), (slope_nudges, row.direction)
+        )
+        return row.weight * (row.level * value + slope + row.offset), (inputs, input_slopes)
+
+    zeros = {name: jnp.zeros(matrix.shape[1]) for name, matrix in weights.items()}
+    differentiate = jax.vmap(jax.value_and_grad(one, (0, 1), has_aux=True), (None, None, 0))
+    (values, inputs), pulls = differentiate(zeros, zeros, rows)
+    return values, {name: Layer(*(part[name] for part in (*inputs, *pulls))) for name in weights}
+
+
+def upper_gram(layers: Iterable[Layer], n: int) -> Array:
+    """A matrix (n, n) whose upper triangle is that of J J^T.
+
+    Its cost goes with the layers' widths, not with their squares.
+    """
+    count = 1 if on_accelerator() else -(-n // TILE)
+    size = -(-n // count)
+
+    def tiled(*parts: Array) -> Array:
+        padded = (jnp.pad(x, ((0, count * size - n), (0, 0))) for x in parts)
+        return jnp.concatenate([x.reshape(count, size, -1) for x in padded], axis=1)
+
+    factors = [(tiled(x.inputs, x.input_slopes), tiled(x.pull, x.slope_pull)) for x in layers]
+
+    def tile(at: Array) -> Array:
+        i, j = at
+        both = jnp.asarray(sum((a[i] @ a[j].T) * (b[i] @ b[j].T) for a, b in factors))
+        return both[:size, :size] + both[:size, size:] + both[size:, :size] + both[size:, size:]
+
+    upper = np.triu_indices(count)
+    place = np.zeros((count, count), dtype=int)
+    place[upper] = np.arange(len(upper[0]))
+    tiles = jax.lax.map(tile, np.column_stack(upper))[place]
+    return tiles.swapaxes(1, 2).reshape(count * size, count * size)[:n, :n]

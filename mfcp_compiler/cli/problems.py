@@ -54,8 +54,8 @@ def compile(
     from mfcp_compiler.presentation import as_latex, as_text
 
     if emit:
-        prepare_output(emit, overwrite or _was_emitted(emit, model.source))
-        emit.write_text(model.source, encoding="utf-8")
+        prepare_output(emit, overwrite or _was_emitted(emit))
+        emit.write_bytes(model.source.encode())
         note(f"Wrote {emit}.")
     keys = ("controls", "method", "reason", "certified")
     data = {
@@ -79,6 +79,7 @@ def check(
     show(as_json, result.to_json(), str(result), passed=result.passed)
 
 
-def _was_emitted(path: Path, source: str) -> bool:
-    """Whether the file opens with the line that every generated module opens with."""
-    return path.is_file() and path.read_bytes().splitlines()[:1] == source.encode().splitlines()[:1]
+def _was_emitted(path: Path) -> bool:
+    from mfcp_compiler.codegen.seal import is_unedited
+
+    return path.is_file() and is_unedited(path.read_bytes())

@@ -10,6 +10,7 @@ import sympy as sp
 from mfcp_compiler.codegen.arrays import ArrayPrinter, joined, part_of
 from mfcp_compiler.codegen.layout import Layout
 from mfcp_compiler.codegen.maximisers import SOLVERS, maximisers
+from mfcp_compiler.codegen.seal import sealed
 from mfcp_compiler.codegen.writing import Function, listing
 from mfcp_compiler.problem.form import Cost
 from mfcp_compiler.problem.nodes import Control, i, j
@@ -40,7 +41,7 @@ def module_source(layout: Layout, sups: Sequence[SolvedBlock]) -> str:
         *([] if layout.form.domain is None else [_domain(layout)]),
         _check(layout, sups),
     ]
-    return with_imports([_parameters(layout), *functions], _docstring(layout))
+    return sealed(with_imports([_parameters(layout), *functions], _docstring(layout)))
 
 
 def with_imports(definitions: Sequence[str], docstring: str = "") -> str:

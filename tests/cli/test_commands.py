@@ -74,6 +74,14 @@ def test_compile_names_the_method_and_emits_a_module_that_runs():
     assert any(map(callable, runpy.run_path("poster.py").values()))
 
 
+def test_an_emitted_module_that_was_edited_is_kept():
+    mfcp("compile poster --emit poster.py")
+    edited = Path("poster.py").read_text().replace("10 * m", "11 * m")
+    Path("poster.py").write_text(edited)
+    assert "--overwrite" in refusal("compile poster --emit poster.py")
+    assert Path("poster.py").read_text() == edited
+
+
 def test_check_lists_its_properties():
     result = as_json("check poster --examples 3")
     assert result["passed"]

@@ -34,14 +34,15 @@ def ring(d: int) -> float:
 
 
 def matrix_rate(run: dgm.Checkpoint) -> None:
-    """Counts the products and the factorisation of the Gram matrix, which are most of a step."""
+    """Counts the products for half of the symmetric Gram matrix, and its factorisation."""
     recipe = run.record["recipe"]
     rows = recipe["batch"] + recipe["anchors"]
     sides = sum(sum(matrix.shape) for matrix in run.group("weights").values())
-    rate = (6 * rows**2 * sides + rows**3 / 3) * run.steps / run.seconds / 1e9
+    rate = (4 * rows**2 * sides + rows**3 / 3) * run.steps / run.seconds / 1e9
     square, product = jax.numpy.ones((2000, 2000)), jax.jit(lambda a: a @ a)
     peak = 2 * 2000**3 / timed(lambda: product(square).block_until_ready()) / 1e9
-    print(f"| a step at 10 states | {rate:.0f} GFLOP/s: {rate / peak:.0%} of a large product's |")
+    share = f"{rate / peak:.0%} of a large product's {peak:.0f}"
+    print(f"| a step at 10 states, batch {recipe['batch']} | {rate:.0f} GFLOP/s: {share} |")
 
 
 def answers(solution: Solution) -> None:
@@ -57,7 +58,7 @@ def main() -> None:
     small, large = ring(1000), ring(10_000)
     print(f"| the larger ring against the smaller | {large / small:.1f}× |")
     model = mfcp.compile(mfcp.load("poster", states=10))
-    run = dgm.fit(model, dgm.Settings(steps=320))
+    run = dgm.fit(model, dgm.Settings(steps=320, batch=384))
     matrix_rate(run)
     answers(Solution(model, run))
 

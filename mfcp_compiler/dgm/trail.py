@@ -13,10 +13,12 @@ from mfcp_compiler.dgm.flows import Paths
 
 MEMORY = 8
 """The stretches for which a point is kept."""
+YOUTH = 5
+"""Early feedbacks go stale fast, so at most one in this many of the stretches so far is kept."""
 MOST_POINTS = 2**14
 MOST_NUMBERS = 2**20
 BY_ERROR = 0.7
-"""The share of the points that are picked by the error that arises there."""
+"""The share of the points that are picked by the error that arises there, once the trail is full."""
 
 
 class Trail(NamedTuple):
@@ -29,11 +31,12 @@ class Trail(NamedTuple):
     def empty(cls, d: int) -> "Trail":
         return cls(np.zeros((0, 1 + d)), np.zeros((0, 2 + d)))
 
-    def extended(self, rng: Generator, paths: Paths, costs: np.ndarray) -> "Trail":
-        """With points of these flows in place of the oldest."""
+    def extended(self, rng: Generator, paths: Paths, costs: np.ndarray, age: int) -> "Trail":
+        """With points of these flows in place of the oldest, after `age` stretches of training."""
+        kept = min(MEMORY - 1, age // YOUTH)
         n = max(32, min(MOST_POINTS, MOST_NUMBERS // paths.m.shape[2]) // MEMORY)
         lengths = np.isfinite(paths.t).sum(axis=1)
-        odds = _odds(paths, costs)
+        odds = _odds(paths, costs, BY_ERROR * kept / (MEMORY - 1))
 
         def pick(count: int) -> tuple[np.ndarray, np.ndarray]:
             return np.divmod(rng.choice(odds.size, count, p=odds.ravel()), odds.shape[1])
@@ -48,13 +51,13 @@ class Trail(NamedTuple):
         nodes = np.column_stack([costs[flow, node], at(flow, node)])
         return Trail(
             *(
-                np.vstack([new, old[: (MEMORY - 1) * len(new)]])
+                np.vstack([new, old[: kept * len(new)]])
                 for new, old in zip((points, nodes), self, strict=True)
             )
         )
 
 
-def _odds(paths: Paths, costs: np.ndarray) -> np.ndarray:
+def _odds(paths: Paths, costs: np.ndarray, by_error: float) -> np.ndarray:
     """The chance of each node, (flows, nodes).
 
     A node's error is what the gap between phi and the cost to come gains on the step after it.
@@ -68,4 +71,4 @@ def _odds(paths: Paths, costs: np.ndarray) -> np.ndarray:
     if sizes.any():
         usual = np.median(sizes) or sizes.mean()
         errors[known] = np.abs(np.diff(gaps, axis=1, append=0))[known] / (sizes + usual)
-    return (1 - BY_ERROR) * even + BY_ERROR * errors / errors.sum() if errors.any() else even
+    return (1 - by_error) * even + by_error * errors / errors.sum() if errors.any() else even

@@ -162,7 +162,8 @@ class Trainer:
         tally.typical = max(before**0.8 * flows.size**0.2, before / 2, 1e-6 * tally.scale)
         tally.best_spread *= max(1, before / tally.typical)  # the same residuals now weigh more
         tally.gap = tally.gap**0.75 * (flows.gap + 1e-16) ** 0.25
-        self.trail = self.trail.extended(rng, flows.paths, flows.costs)
+        age = tally.steps // recipe.stretch
+        self.trail = self.trail.extended(rng, flows.paths, flows.costs, age)
         return self.sampler.wide(rng, self.trail, *sizes)
 
     def _refuse_unfit_starts(self, batch: Batch, fit: np.ndarray) -> None:

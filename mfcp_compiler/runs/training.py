@@ -65,7 +65,7 @@ def train(
         else:
             if resume:
                 log.info("%s holds no checkpoint yet, so training starts afresh.", source)
-            solution = Trainer(model, job, folder, on_progress).begin(None)
+            solution = Rounds(model, job, folder, on_progress).begin(None)
         if on_finish:
             on_finish(solution)
         if folder:
@@ -74,7 +74,7 @@ def train(
 
 
 @dataclass(frozen=True)
-class Trainer:
+class Rounds:
     """Carries out a job. Each stage is saved with the job, so that any of them can be taken up."""
 
     model: Model
@@ -157,9 +157,9 @@ def _resume(
         job = Job.from_data(record["job"])
         same_budget = all(x in (None, getattr(job.settings, name)) for name, x in budget.items())
         if same_budget and accept in (None, job.accept):
-            return Trainer(solution.model, job, folder, on_progress).go_on(solution)
+            return Rounds(solution.model, job, folder, on_progress).go_on(solution)
     job = Job(replace(last.settings, **budget), accept, last.steps, last.seconds)
-    return Trainer(solution.model, job, folder, on_progress).begin(last.ended())
+    return Rounds(solution.model, job, folder, on_progress).begin(last.ended())
 
 
 def _check_request(

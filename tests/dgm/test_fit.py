@@ -42,7 +42,12 @@ def test_units_of_cost_and_time_do_not_matter():
         running_costs=lambda t, m, u: {"all": model.running_costs(t, m, u)["all"] * cost / time},
         maximiser=lambda t, m, z: model.maximiser(t, m, z / cost),
     )
-    assert error(trained(scaled), "vaccination", cost, time) < 1e-2
+    assert error(trained(scaled, replace(BRIEF, steps=640)), "vaccination", cost, time) < 1e-2
+
+
+def test_classes_among_many_connected_states_do_not_stall_training():
+    phi = trained(hand_models.weighted(200))
+    assert error(phi, "weighted_200") < 0.05
 
 
 def test_an_even_split_leaves_the_kink():

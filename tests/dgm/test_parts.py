@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from mfcp_compiler.dgm import Settings, flows, jacobian, trail
 from mfcp_compiler.dgm.gauss_newton import gauss_newton_step
 from mfcp_compiler.dgm.pooling import Pool
+from mfcp_compiler.dgm.recipe import choose_recipe
 from mfcp_compiler.dgm.rows import build_rows, row_values
 from mfcp_compiler.dgm.trainer import Trainer
 from mfcp_compiler.errors import ProblemError
@@ -94,18 +95,19 @@ def straight_flows(level, gaps):
     return flows.Paths(t, m, 1 - gaps, gaps, np.isfinite(gaps)), 1 + 0 * gaps
 
 
-def test_the_trail_keeps_recent_flows_and_forgets_old_ones():
+@pytest.mark.parametrize(("age", "stretches"), [(0, 1), (trail.YOUTH, 2), (10**6, trail.MEMORY)])
+def test_the_trail_keeps_recent_flows_and_forgets_old_ones(age, stretches):
     kept, rng = trail.Trail.empty(2), np.random.default_rng(0)
     levels = np.linspace(0, 1, trail.MEMORY + 3)
     for level in levels:
-        kept = kept.extended(rng, *straight_flows(level, [[0, 0, 0]]))
+        kept = kept.extended(rng, *straight_flows(level, [[0, 0, 0]]), age)
     for masses in (kept.points[:, 1], kept.nodes[:, 2]):
-        assert np.array_equal(np.unique(masses), levels[-trail.MEMORY :])
+        assert np.array_equal(np.unique(masses), levels[-stretches:])
 
 
 def test_the_trail_is_dense_where_the_error_arises_and_ends_with_its_flows():
     given = straight_flows(0.5, [[0.1, 0.1, 0, 0, np.nan]])
-    t = trail.Trail.empty(2).extended(np.random.default_rng(0), *given).points[:, 0]
+    t = trail.Trail.empty(2).extended(np.random.default_rng(0), *given, 10**6).points[:, 0]
     assert t.max() <= 0.75
     expected = trail.BY_ERROR + (1 - trail.BY_ERROR) / 4
     assert np.mean((t > 0.25) & (t < 0.5)) == pytest.approx(expected, abs=0.03)
@@ -131,6 +133,21 @@ def test_a_stretch_that_blows_up_is_undone(trainer):
     assert fresh.weights is bad
     fresh.finish("done")
     assert fresh.weights is good
+
+
+def test_the_batch_grows_with_the_time_allowed_but_not_past_a_budget_of_steps(trainer):
+    def batch(**budget):
+        return choose_recipe(trainer.model, Settings(**budget), trainer.survey).batch
+
+    assert batch() == batch(seconds=2) == batch(seconds=600, steps=100) < batch(seconds=600)
+
+
+def test_the_sizes_for_a_gpu_take_a_sound_step(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    trainer = Trainer(hand_models.poster(2), Settings())
+    assert (trainer.recipe.batch, trainer.recipe.width) == (1024, 64)
+    trainer.recipe = replace(trainer.recipe, stretch=1)
+    assert trainer.advance(np.array([0.1]), 1.0).kept.all()
 
 
 @pytest.mark.parametrize(

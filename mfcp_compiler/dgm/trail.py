@@ -18,7 +18,7 @@ YOUTH = 5
 MOST_POINTS = 2**14
 MOST_NUMBERS = 2**20
 BY_ERROR = 0.7
-"""The share of the points that are picked by the error that arises there, once the trail is full."""
+"""The share of a full trail's points that are picked by the error that arises there."""
 
 
 class Trail(NamedTuple):

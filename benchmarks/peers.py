@@ -16,10 +16,10 @@ from rivalry import Trial, logged
 import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
 
-PILOT_RATES = {"sgd": (3e-3, 1e-2, 3e-2), "adam": (3e-3, 1e-2, 3e-2)}
+PILOT_RATES = {"sgd": (1e-2, 3e-2, 1e-1), "adam": (3e-3, 1e-2, 3e-2)}
 PILOT_SHARE = 0.1
-BATCH, STEPS = 256, 30_000
-"""The poster's 2000 steps on 10,000 points take longer than these, and leave more error."""
+BATCH, STEPS = 256, 20_000
+"""Ten times the poster's steps, in a fraction of the time that its batch of 10,000 takes."""
 
 
 def poster_trial(model: mfcp.Model, settings: dgm.Settings) -> Trial:
@@ -37,15 +37,14 @@ def poster_trial(model: mfcp.Model, settings: dgm.Settings) -> Trial:
 
 
 def poster(model: mfcp.Model, batch: int, steps: int) -> Trial:
-    """The best of the pilots, which take a share of the steps, again with them all."""
+    """The better of SGD and Adam, each at the learning rate that did best in a shorter pilot."""
     short = dgm.Settings("poster", steps=round(PILOT_SHARE * steps), batch=batch)
-    pilots = [
-        replace(short, optimiser=name, learning_rate=rate)
-        for name, rates in PILOT_RATES.items()
-        for rate in rates
-    ]
-    chosen = min(pilots, key=lambda pilot: poster_trial(model, pilot).error)
-    return poster_trial(model, replace(chosen, steps=steps))
+    trials = []
+    for name, rates in PILOT_RATES.items():
+        pilots = [replace(short, optimiser=name, learning_rate=rate) for rate in rates]
+        chosen = min(pilots, key=lambda pilot: poster_trial(model, pilot).error)
+        trials.append(poster_trial(model, replace(chosen, steps=steps)))
+    return min(trials, key=lambda trial: trial.error)
 
 
 def ours(model: mfcp.Model, seconds: float) -> Trial:

@@ -14,6 +14,8 @@ from mfcp_compiler.model import Model
 MOST_GAUSS_NEWTON_ROWS = 8192
 MOST_NUMBERS = 2**27
 """In the laws of one stretch of steps."""
+COSTLY = 3e4
+"""From this work for a point, the batch is smaller and has fewer flows."""
 AMPLE_STEPS = 2500
 """Time for more steps than these is better spent on a larger batch."""
 LEARNING_RATES = {"gauss-newton": 0.4, "adam": 3e-3, "sgd": 1e-2}
@@ -62,7 +64,7 @@ def choose_recipe(model: Model, settings: Settings, survey: Survey) -> Recipe:
     batch = _batch(model, settings, tracking)
     _refuse_misfits(model, settings, optimiser, batch)
     work, steps = _work_per_point(model), default_steps(model, settings, tracking)
-    most_steps = int((105 if tracking else 60) / _step_seconds(model, batch))
+    most_steps = int((150 if tracking else 60) / _step_seconds(model, batch))
     bumps, smoothing = _resolution(survey)
     return Recipe(
         network=settings.network or ("plain" if poster else "shared"),
@@ -75,7 +77,7 @@ def choose_recipe(model: Model, settings: Settings, survey: Survey) -> Recipe:
         class_gain=min(1.0, 10 * model.size / max(1, len(model.graph.source))),
         batch=batch,
         anchors=batch if poster else _dealt(batch // 5),
-        flows=0 if poster else _dealt(max(4, batch // (8 if work < 3e4 else 16))),
+        flows=0 if poster else _dealt(max(4, batch // (8 if work < COSTLY else 16))),
         on_flows=0.7 if tracking else 0.55,
         from_initial=0.5 if tracking else 0.2,
         lasting_anchors=tracking,
@@ -95,6 +97,15 @@ def default_steps(model: Model, settings: Settings, tracking: bool = False) -> i
     return int(np.clip(30 / _step_seconds(model, _batch(model, settings, tracking)), 800, 2000))
 
 
+def keeps_old_flows(model: Model) -> bool:
+    """Whether one stretch's flows cover too little: they are few, or mass can go anywhere.
+
+    On small sparse graphs they suffice, and older ones make hard problems train less reliably.
+    """
+    complete = len(model.graph.source) >= model.size * (model.size - 1)
+    return complete or _work_per_point(model) >= COSTLY
+
+
 def _work_per_point(model: Model) -> float:
     """For the features of its states and the sups on its edges."""
     return 200.0 * model.size + 1.5 * float(np.prod(model.graph.shape))
@@ -112,7 +123,7 @@ def _batch(model: Model, settings: Settings, tracking: bool) -> int:
     if on_accelerator():
         return _dealt(min(1024, MOST_NUMBERS // model.size))
     work = _work_per_point(model)
-    usual = 64 if work >= 5e5 else 128 if tracking or work >= 3e4 else 192
+    usual = 64 if work >= 5e5 else 128 if tracking or work >= COSTLY else 192
     seconds = 0 if tracking or settings.steps else settings.seconds or 0
     afforded = [n for n in (128, 192, 256, 384) if seconds / _step_seconds(model, n) >= AMPLE_STEPS]
     return _dealt(max([usual, *afforded]))

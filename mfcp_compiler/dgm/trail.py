@@ -32,7 +32,10 @@ class Trail(NamedTuple):
         return cls(np.zeros((0, 1 + d)), np.zeros((0, 2 + d)))
 
     def extended(self, rng: Generator, paths: Paths, costs: np.ndarray, age: int) -> "Trail":
-        """With points of these flows in place of the oldest, after `age` stretches of training."""
+        """With points of these flows in place of the oldest, after `age` stretches of training.
+
+        At age 0 it holds these flows alone, evenly.
+        """
         kept = min(MEMORY - 1, age // YOUTH)
         n = max(32, min(MOST_POINTS, MOST_NUMBERS // paths.m.shape[2]) // MEMORY)
         lengths = np.isfinite(paths.t).sum(axis=1)

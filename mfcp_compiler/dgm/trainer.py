@@ -11,7 +11,7 @@ from mfcp_compiler.dgm.checkpoint import HISTORY, Checkpoint
 from mfcp_compiler.dgm.devices import Program
 from mfcp_compiler.dgm.networks import NETWORKS, ValueFunction, initial_weights
 from mfcp_compiler.dgm.probe import POINTS, Probe
-from mfcp_compiler.dgm.recipe import Recipe, choose_recipe
+from mfcp_compiler.dgm.recipe import Recipe, choose_recipe, keeps_old_flows
 from mfcp_compiler.dgm.sampling import Batch, Sampler
 from mfcp_compiler.dgm.scouting import Scout
 from mfcp_compiler.dgm.settings import Settings
@@ -162,7 +162,7 @@ class Trainer:
         tally.typical = max(before**0.8 * flows.size**0.2, before / 2, 1e-6 * tally.scale)
         tally.best_spread *= max(1, before / tally.typical)  # the same residuals now weigh more
         tally.gap = tally.gap**0.75 * (flows.gap + 1e-16) ** 0.25
-        age = tally.steps // recipe.stretch
+        age = tally.steps // recipe.stretch if keeps_old_flows(self.model) else 0
         self.trail = self.trail.extended(rng, flows.paths, flows.costs, age)
         return self.sampler.wide(rng, self.trail, *sizes)
 

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from mfcp_compiler.dgm import Settings, flows, jacobian, trail
 from mfcp_compiler.dgm.gauss_newton import gauss_newton_step
 from mfcp_compiler.dgm.pooling import Pool
-from mfcp_compiler.dgm.recipe import choose_recipe
+from mfcp_compiler.dgm.recipe import choose_recipe, keeps_old_flows
 from mfcp_compiler.dgm.rows import build_rows, row_values
 from mfcp_compiler.dgm.trainer import Trainer
 from mfcp_compiler.errors import ProblemError
@@ -133,6 +133,11 @@ def test_a_stretch_that_blows_up_is_undone(trainer):
     assert fresh.weights is bad
     fresh.finish("done")
     assert fresh.weights is good
+
+
+def test_old_flows_are_kept_on_a_complete_graph_but_not_on_a_small_sparse_one():
+    assert keeps_old_flows(hand_models.poster(3))
+    assert not keeps_old_flows(hand_models.vaccination())
 
 
 def test_the_batch_grows_with_the_time_allowed_but_not_past_a_budget_of_steps(trainer):

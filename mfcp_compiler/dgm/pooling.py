@@ -26,7 +26,7 @@ class Pool:
         self.centres = (k - 1) / (bumps - 3)
         self.modes = np.cos(np.pi * np.outer(k + 0.5, k) / bumps) / (1 + k[None] / 4) ** smoothing
 
-    def __call__(self, m: Array, other: Array) -> tuple[Array, Array]:
+    def __call__(self, m: Array, other: Array) -> Pair:
         """The moments weighted by mass, (classes, modes), and by `other` over all states."""
         by_mass, by_other = _bump_sums(self, jnp.stack([m, other]))
         return by_mass @ self.modes, by_other @ self.modes
@@ -35,7 +35,7 @@ class Pool:
         """[0, 1] onto itself, linear below the mean mass and logarithmic above."""
         return jnp.log1p(len(self.classes) * m) / np.log1p(len(self.classes))
 
-    def bumps(self, m: Array) -> tuple[Array, Array]:
+    def bumps(self, m: Array) -> Pair:
         """Each bump at each mass, and its derivative, both (bumps, d)."""
         variance = (self.centres[1] - self.centres[0]) ** 2
         x, slope = optimization_barrier(jax.jvp(self.warp, (m,), (jnp.ones_like(m),)))
@@ -46,18 +46,18 @@ class Pool:
         bumps = bumps * share[None]
         return bumps, bumps * (centres - mean[None]) * (slope / variance)[None]
 
-    def by_class(self, values: Array) -> Array:
-        """(bumps, d) -> (classes, bumps)."""
-        if self.count == len(self.classes):
-            return values.T
-        return (values @ np.eye(self.count)[self.classes]).T
+    def sums(self, by_mass: Array, by_other: Array) -> Pair:
+        """Two arrays (bumps, d), summed within each class and over all states."""
+        d = len(self.classes)
+        within = by_mass if self.count == d else by_mass @ np.eye(self.count)[self.classes]
+        return within.T, by_other @ np.ones(d)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _bump_sums(pool: Pool, weights: Array) -> Pair:
     m, other = weights
     bumps = pool.bumps(m)[0]
-    return pool.by_class(m[None] * bumps), (other[None] * bumps) @ np.ones(len(m))
+    return pool.sums(m[None] * bumps, other[None] * bumps)
 
 
 @_bump_sums.defjvp
@@ -65,10 +65,8 @@ def _bump_sums_jvp(pool: Pool, primals: tuple[Array], tangents: tuple[Array]) ->
     """The automatic derivative is several times slower."""
     (m, other), (dm, d_other) = primals[0], tangents[0]
     bumps, slopes = pool.bumps(m)
-    ones = np.ones(len(m))
-    return (pool.by_class(m[None] * bumps), (other[None] * bumps) @ ones), (
-        pool.by_class(dm[None] * (bumps + m[None] * slopes)),
-        (d_other[None] * bumps + (other * dm)[None] * slopes) @ ones,
+    return pool.sums(m[None] * bumps, other[None] * bumps), pool.sums(
+        dm[None] * (bumps + m[None] * slopes), d_other[None] * bumps + (other * dm)[None] * slopes
     )
 
 

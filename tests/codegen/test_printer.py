@@ -2,6 +2,7 @@
 
 import ast
 import runpy
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -106,3 +107,10 @@ def test_single_precision_is_kept(name):
         return u, model.drift(0.0, m, u), model.running_cost(0.0, m, u), model.terminal_cost(m)
 
     assert {x.dtype.name for x in jax.eval_shape(everything, m, z)} == {"float32"}
+
+
+def test_a_module_that_a_released_version_emitted_still_runs():
+    """It calls each of the numeric solvers."""
+    module = runpy.run_path(str(Path(__file__).parent / "emitted" / "0.1.0.txt"))
+    u = module["maximiser"](0.0, np.array([0.4, 0.6]), np.array([-2.5, -4]), module["Parameters"]())
+    np.testing.assert_allclose(u, [3, 0.39108198, 3, 0, 0.6, 1.23280891, 1.72401661], atol=1e-5)

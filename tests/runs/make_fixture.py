@@ -1,9 +1,13 @@
-"""Write the runs that pin the current format: python tests/runs/make_fixture.py
+"""Write the runs that pin the current format: python tests/runs/make_fixture.py [KIND ...]
 
 A change that stops a released fixture from opening needs a new format version and new fixtures.
 """
 
 import json
+import os
+import signal
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,33 +15,69 @@ import numpy as np
 import mfcp_compiler as mfcp
 from mfcp_compiler.runs.folder import FORMAT, LOCK
 
+sys.path.append(str(Path(__file__).parents[1]))
+import hand_models
 
-def write(suffix, problem, t, m):
-    solution = mfcp.train(mfcp.compile(problem), steps=200, width=4)
-    folder = Path(__file__).parent / f"format_{FORMAT}{suffix}"
-    solution.save(folder, overwrite=True)
+STORED = Path(__file__).parent / "stored"
+SMALL = {"steps": 200, "width": 4}
+CROWD = {"T": 1, "M": 5, "f": "Sum(a[j]**2 / 2, j) + 2 * m[i]", "g": "m[i]"}
+
+
+def compiled(name=None, **keys):
+    return lambda: mfcp.compile(mfcp.load(name, **keys) if name else mfcp.Problem(**keys))
+
+
+def interrupt(progress):
+    if progress.step >= 64:
+        os.kill(os.getpid(), signal.SIGINT)
+
+
+SERIES = compiled(
+    states=["low", "high"],
+    T=1,
+    M=5,
+    f="Sum(c[i, j] * a[j]**2 / 2, j) + price * m[i]",
+    g="m[i]",
+    parameters={
+        "c": [[1, 2], [3, 1]],
+        "price": {"t": [0, 0.5], "values": [1, 2], "interp": "step"},
+    },
+)
+LINE = CROWD | {"f": "Sum(a[j]**2 / 2, j) + m[i] * (2 + sin(i + 5 * t))", "discount": 0.5}
+KINDS = {
+    "series": (SERIES, SMALL),
+    "classes": (compiled("weighted", states=14), SMALL),
+    "tracking": (compiled("thermostats"), SMALL),
+    "traces": (compiled("age_groups"), SMALL),
+    "domain": (compiled("bike_sharing", capacity=4, s=3, initial={"Q[3]": 1}), SMALL),
+    "ring": (compiled(states=34, edges="Mod(i - j, d) == 1 or Mod(j - i, d) == 1", **CROWD), SMALL),
+    "line": (compiled(states=34, edges="Abs(i - j) == 1", **LINE), SMALL),
+    "hand_written": (hand_models.vaccination, SMALL),
+    "poster": (compiled("poster"), SMALL | {"method": "poster", "batch": 32}),
+    "gated": (
+        compiled("poster"),
+        SMALL | {"method": "poster", "batch": 32, "network": "gated", "optimiser": "adam"},
+    ),
+    "unfinished": (SERIES, SMALL | {"batch": 32, "on_progress": interrupt}),
+}
+
+
+def write(kind):
+    build, options = KINDS[kind]
+    model, folder = build(), STORED / f"format_{FORMAT}_{kind}"
+    with suppress(KeyboardInterrupt):
+        mfcp.train(model, out=folder, overwrite=True, **options)
     (folder / LOCK).unlink(missing_ok=True)
-    results = {"t": t, "m": m, "value": solution.value(t, m), "rates": solution.rates(t, m)}
+    solution = mfcp.load_run(folder, model)
+    t = model.horizon * np.array([0.0, 0.3, 0.9])
+    m = np.vstack([model.initial, solution.region.starts.draw(np.random.default_rng(0), 2, "face")])
+    results = {"t": t, "m": m, "value": solution.value(t, m)}
+    results["controls"] = solution.listed_controls(t, m)
     expected = {name: np.asarray(result).tolist() for name, result in results.items()}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
-    print(solution)
-
-
-def main():
-    problem = mfcp.Problem(
-        states=["low", "high"],
-        T=1,
-        M=5,
-        f="Sum(c[i, j] * a[j]**2 / 2, j) + price * m[i]",
-        g="m[i]",
-        parameters={
-            "c": [[1, 2], [3, 1]],
-            "price": {"t": [0, 0.5], "values": [1, 2], "interp": "step"},
-        },
-    )
-    write("", problem, [0.0, 0.3, 0.9], [[0.9, 0.1], [0.5, 0.5], [0.0, 1.0]])
-    write("_classes", mfcp.load("weighted", states=14), [0.2], [np.arange(14) / 91])
+    print(kind, solution)
 
 
 if __name__ == "__main__":
-    main()
+    for kind in sys.argv[1:] or KINDS:
+        write(kind)

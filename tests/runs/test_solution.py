@@ -1,7 +1,6 @@
 """Evaluating a solution: the stored run of this format, opened with nothing beside it."""
 
 import json
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,32 +13,12 @@ import pytest
 import mfcp_compiler as mfcp
 from mfcp_compiler.runs.folder import FORMAT
 
-FIXTURE = Path(__file__).parent / f"format_{FORMAT}"
+FIXTURE = Path(__file__).parent / "stored" / f"format_{FORMAT}_series"
 
 
 @pytest.fixture(scope="module")
 def solution():
     return mfcp.load_run(FIXTURE)
-
-
-@pytest.mark.parametrize("suffix", ["", "_classes"])
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_stored_run_gives_the_numbers_it_gave_when_written(version, suffix):
-    folder = FIXTURE.with_name(f"format_{version}{suffix}")
-    solution, expected = mfcp.load_run(folder), json.loads((folder / "expected.json").read_text())
-    t, m = expected["t"], expected["m"]
-    np.testing.assert_allclose(solution.value(t, m), expected["value"], rtol=1e-9)
-    np.testing.assert_allclose(solution.rates(t, m), expected["rates"], atol=1e-9)
-    assert solution.verdict.points > 0
-
-
-def test_a_run_of_the_first_format_trains_on(tmp_path):
-    folder = shutil.copytree(FIXTURE.with_name("format_1"), tmp_path / "run")
-    before = mfcp.load_run(folder)
-    mfcp.train(before.model, steps=16, out=folder, resume=True)
-    after = mfcp.load_run(folder)
-    assert after.checkpoint.steps == before.checkpoint.steps + 16
-    assert after.value(0, [0.9, 0.1]) == pytest.approx(before.value(0, [0.9, 0.1]), rel=1e-3)
 
 
 def test_a_batch_of_many_chunks_agrees_with_single_points(solution):

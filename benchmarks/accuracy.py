@@ -5,8 +5,8 @@ import argparse
 from planning import REFERENCES, model_of
 
 from mfcp_compiler import dgm
-from mfcp_compiler.runs.verification import verify_against
 from mfcp_compiler.tables.points import read_reference
+from mfcp_compiler.verify.measurement import verify_against
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.flow.agents import compare_agents
-from mfcp_compiler.flow.simulate import simulate_agents
+from mfcp_compiler.agents.optimum import compare_agents
+from mfcp_compiler.agents.simulate import simulate_agents
 
 CASES: list[tuple[str, dict[str, int], list[float] | None, list[int]]] = [
     ("poster", {"states": 2}, None, [20, 40, 80, 160, 320]),

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from planning import REFERENCES, TABLES, model_of
 
 from mfcp_compiler import dgm
-from mfcp_compiler.runs.verification import short_seconds, verify, verify_against
 from mfcp_compiler.tables.points import read_reference
+from mfcp_compiler.verify.measurement import short_seconds, verify, verify_against
 
 COARSE = dict.fromkeys(
     ("two_opinions", "vaccination", "contact_rate", "lockdown", "bike_sharing"), 5e-5

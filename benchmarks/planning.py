@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.flow.plan import plan
-from mfcp_compiler.runs.verdict import scales
+from mfcp_compiler.planning.plan import plan
 from mfcp_compiler.tables.points import read_reference
+from mfcp_compiler.verify.verdict import scales
 
 REFERENCES = Path(__file__).parents[1] / "tests" / "references"
 TABLES = sorted(path.stem for path in REFERENCES.glob("*.csv"))

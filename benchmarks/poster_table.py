@@ -11,8 +11,8 @@ from jax import Array
 import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
 from mfcp_compiler.dgm.devices import on_accelerator
-from mfcp_compiler.runs.verdict import scales
 from mfcp_compiler.tables.points import read_reference
+from mfcp_compiler.verify.verdict import scales
 
 REFERENCES = Path(__file__).parents[1] / "tests" / "references"
 SIZES = (2, 10, 50, 100, 200)

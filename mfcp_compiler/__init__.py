@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from mfcp_compiler.errors import ProblemError
 
 if TYPE_CHECKING:
+    from mfcp_compiler.api import agents, plan, simulate, verify
     from mfcp_compiler.compiler import compile
+    from mfcp_compiler.definition import Problem, load
     from mfcp_compiler.model import DenseGraph, Model, SparseGraph
-    from mfcp_compiler.problem import Problem, bundled, load
+    from mfcp_compiler.problem import bundled
     from mfcp_compiler.report import report
     from mfcp_compiler.runs.solution import Solution, load_run
-    from mfcp_compiler.runs.studies import agents, plan, simulate, verify
     from mfcp_compiler.runs.training import train
     from mfcp_compiler.testing import check
 
@@ -44,12 +45,13 @@ __all__ = [
 ]
 
 _NAMES = {
-    "problem": ("Problem", "bundled", "load"),
+    "problem": ("bundled",),
+    "definition": ("Problem", "load"),
     "model": ("DenseGraph", "Model", "SparseGraph"),
     "compiler": ("compile",),
     "testing": ("check",),
     "runs.solution": ("Solution", "load_run"),
-    "runs.studies": ("agents", "plan", "simulate", "verify"),
+    "api": ("agents", "plan", "simulate", "verify"),
     "runs.training": ("train",),
     "report": ("report",),
 }
@@ -63,7 +65,7 @@ class _Package(ModuleType):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the subpackage `report` would otherwise hide the function `report`.
+        # Importing a subpackage such as `report` would otherwise hide the function of that name.
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

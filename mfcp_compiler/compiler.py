@@ -10,9 +10,9 @@ from mfcp_compiler.codegen.crosscheck import disagreement
 from mfcp_compiler.codegen.layout import Layout
 from mfcp_compiler.codegen.loading import CompiledModel, load_model
 from mfcp_compiler.codegen.module import module_source
+from mfcp_compiler.definition import Problem
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import use_float64
-from mfcp_compiler.problem import Problem
 from mfcp_compiler.problem.form import Form
 from mfcp_compiler.symbolic.blocks import split
 from mfcp_compiler.symbolic.solved import SolvedBlock, solve_block

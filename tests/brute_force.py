@@ -32,7 +32,7 @@ def assert_true_sup(model, points=2):
     @jax.value_and_grad
     def loss(u, t, m, z):
         flux = graph.outgoing(model.rates(t, m, u) * z)
-        return jnp.sum(m * flux) + model.running_cost(t, m, u)
+        return jnp.sum(m * flux) + model.field(t, m, u).cost
 
     def search(start, point):
         def flat(x):

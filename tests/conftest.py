@@ -13,6 +13,7 @@ os.environ.update(
     MFCP_TEST_SCRATCH=str(SCRATCH),
     JAX_ENABLE_X64="1",
     JAX_NUMPY_RANK_PROMOTION="raise",
+    JAX_NUMPY_DTYPE_PROMOTION="strict",
     JAX_COMPILATION_CACHE_DIR=str(SCRATCH / "jax"),
     JAX_COMPILATION_CACHE_MAX_SIZE=str(2**31),  # with a limit, JAX locks the entries it writes
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",

@@ -1,6 +1,7 @@
 """Each layer imports only from those above it, and keeps to its own libraries."""
 
 import ast
+import graphlib
 import os
 import subprocess
 import sys
@@ -17,48 +18,76 @@ LAYERS = [
     "problem",
     "symbolic",
     "presentation",
+    "definition",
     "model",
     "codegen",
     "compiler",
-    "flow",
     "testing",
+    "flow",
+    "planning",
+    "agents",
     "dgm",
+    "verify",
     "runs",
+    "api",
     "report",
     "cli",
 ]
-SYMBOLIC = {"sympy", "problem", "symbolic", "codegen", "presentation", "compiler", "testing"}
+SYMBOLIC = {
+    "sympy",
+    "problem",
+    "symbolic",
+    "codegen",
+    "presentation",
+    "definition",
+    "compiler",
+    "testing",
+}
 BARRED = {
     "tables": {"jax", "sympy"},
     "problem": {"jax"},
     "symbolic": {"jax"},
     "presentation": {"jax"},
     "model": SYMBOLIC,
-    "flow": SYMBOLIC,
-    "dgm": SYMBOLIC,
+    **dict.fromkeys(["flow", "planning", "agents", "dgm", "verify"], SYMBOLIC),
 }
 
 
-def statements(node):
-    """Every node but those of a notebook's display hook, which only the notebook calls."""
-    if getattr(node, "name", None) != "_repr_markdown_":
-        yield node
-        for child in ast.iter_child_nodes(node):
-            yield from statements(child)
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imported(path):
+    """The modules that a file imports, wherever in it."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"a relative import in {path}"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
 
 
 def imports(layer):
     """The layers and libraries that a layer's files import, each with one such file."""
-    found = {}
-    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
-        for node in statements(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0), f"a relative import in {path}"
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for alias in node.names:
-                    name = (prefix + alias.name).removeprefix("mfcp_compiler.")
-                    found[name.split(".")[0]] = path.name
-    return found
+    return {
+        name.removeprefix("mfcp_compiler.").split(".")[0]: path.name
+        for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
+        for name in imported(path)
+    }
+
+
+def test_no_imports_form_a_circle():
+    """The package's own `__init__` names the public functions, and loads none until it is used."""
+    graph = {name: set(imported(path)) for name, path in MODULES.items() if "." in name}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(graph)
+
+
+def test_no_two_files_share_a_name():
+    names = [path.name for path in MODULES.values() if path.name != "__init__.py"]
+    assert sorted(names) == sorted(set(names))
 
 
 def test_every_module_has_a_layer():

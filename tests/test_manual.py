@@ -11,7 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 from mfcp_compiler.cli import app
-from mfcp_compiler.runs import training, verification
+from mfcp_compiler.runs import training
+from mfcp_compiler.verify import measurement
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"([^\n]*)\n+```(\w*)\n(.*?)```", re.DOTALL)
@@ -21,13 +22,13 @@ COMMAND = re.compile(r"(?:^|[ /])mfcp ([^\n#&|>]*)", re.MULTILINE)
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch, tmp_path):
     """Train for a few steps and measure at a few points, in an empty folder."""
-    fit, verify = training.fit, verification.verify
+    fit, verify = training.fit, measurement.verify
 
     def brief_fit(model, settings, **options):
         return fit(model, replace(settings, steps=16, seconds=None, batch=32, width=4), **options)
 
     monkeypatch.setattr(training, "fit", brief_fit)
-    monkeypatch.setattr(verification, "verify", lambda *a, **k: verify(*a, **k | {"seconds": 0}))
+    monkeypatch.setattr(measurement, "verify", lambda *a, **k: verify(*a, **k | {"seconds": 0}))
     monkeypatch.chdir(tmp_path)
 
 

@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from typer.core import TyperGroup
 
 from mfcp_compiler import ProblemError, __version__
-from mfcp_compiler.cli import flows, problems, runs, training
+from mfcp_compiler.cli import flow_commands, problem_commands, run_commands, train_command
 from mfcp_compiler.cli.printing import note
 
 
@@ -44,17 +44,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("list")(problems.list_bundled)
-app.command()(problems.new)
-app.command()(problems.compile)
-app.command()(problems.check)
-app.command()(training.train)
-app.command("eval")(runs.evaluate)
-app.command()(runs.verify)
-app.command()(flows.plan)
-app.command()(flows.simulate)
-app.command()(flows.agents)
-app.command()(runs.report)
+app.command("list")(problem_commands.list_bundled)
+app.command()(problem_commands.new)
+app.command()(problem_commands.compile)
+app.command()(problem_commands.check)
+app.command()(train_command.train)
+app.command("eval")(run_commands.evaluate)
+app.command()(run_commands.verify)
+app.command()(flow_commands.plan)
+app.command()(flow_commands.simulate)
+app.command()(flow_commands.agents)
+app.command()(run_commands.report)
 
 
 def _print_version(asked: bool) -> None:

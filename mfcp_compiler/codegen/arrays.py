@@ -81,8 +81,8 @@ class ArrayPrinter(ScalarPrinter):
 
     def count(self, n: int) -> str:
         """A length. An indexed problem's code is the same for any number of states."""
-        form = self.layout.form
-        return self.function.local("d", "len(m)") if n == form.size and not form.named else str(n)
+        is_d = n == self.layout.form.size and not self.layout.packed
+        return self.function.local("d", "len(m)") if is_d else str(n)
 
     def full(self, formula: sp.Expr) -> str:
         """An array of the scope's whole shape."""
@@ -192,8 +192,7 @@ class ArrayPrinter(ScalarPrinter):
         return self._placed(array + f"[{', '.join(texts)}]" * bool(set(texts) - {":"}), axes)
 
     def _entry(self, entry: Entry) -> str:
-        form = self.layout.form
-        if isinstance(entry, Control | Price) and not (form.named or self.layout.dense):
+        if isinstance(entry, Control | Price) and not (self.layout.packed or self.layout.dense):
             array = "z" if isinstance(entry, Price) else self._control(entry.name)
             return self._placed(array, [self._axis(entry.subscripts[1])])
         return self._lookup(*self._array(entry), entry.subscripts)
@@ -202,7 +201,7 @@ class ArrayPrinter(ScalarPrinter):
         """The array that an entry is read from, and the range of each of its subscripts."""
         form, name = self.layout.form, entry.name
         if isinstance(entry, Price):
-            return self._prices(int(name)) if form.named else ("z", self._states * 2)
+            return self._prices(int(name)) if self.layout.packed else ("z", self._states * 2)
         if isinstance(entry, Parameter):
             shape = form.parameters[name].shape
             array = self.layout.argument(name, form.parameters[name], declared=True)

@@ -24,7 +24,9 @@ class Layout:
 
     def __init__(self, form: Form) -> None:
         self.form = form
-        self.dense = not form.named and _wants_matrix(form)
+        self.packed = form.graph is None
+        """Whether edges and controls are listed family by family, and not by their ends."""
+        self.dense = not self.packed and _wants_matrix(form)
         self.arguments: dict[str, np.ndarray] = {}
         """The fields of the module's `Parameters`, gathered as the code asks for them."""
         self._names = Names([*keyword.kwlist, "count", "index"])
@@ -40,7 +42,7 @@ class Layout:
     @cached_property
     def graph(self) -> Graph:
         form = self.form
-        if form.named:
+        if self.packed:
             sources = [self._positions(edge, edge.source) for edge in form.edges]
             targets = [self._positions(edge, edge.target) for edge in form.edges]
             return SparseGraph(form.size, _joined(sources, int), _joined(targets, int))

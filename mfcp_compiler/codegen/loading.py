@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.codegen.layout import Layout
+from mfcp_compiler.definition import Problem
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.model import Bound
 from mfcp_compiler.presentation import as_markdown
-from mfcp_compiler.problem import Problem
 from mfcp_compiler.symbolic.ranges import is_singular_on_faces
 from mfcp_compiler.symbolic.solved import SolvedBlock
 from mfcp_compiler.symbolic.sup import Formula
@@ -23,6 +24,7 @@ from mfcp_compiler.symbolic.sup import Formula
 FLOOR = 1e-60
 
 
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class CompiledModel(Model):
     problem: Problem
@@ -51,8 +53,16 @@ def load_model(
     problem: Problem, layout: Layout, sups: Sequence[SolvedBlock], source: str
 ) -> CompiledModel:
     form, module = layout.form, run_source(source)
-    bind = _binder(module, layout.arguments)
+    arguments = jax.device_put(layout.arguments)
+    parameters = {k: x for k, x in arguments.items() if x.dtype.kind == "f"}
     floor = FLOOR if is_singular_on_faces(form) else 0.0
+    idle = jax.jit(lambda t, m, par: module.idle(t, m + floor, par))
+
+    par = module.Parameters(**arguments)
+
+    def bind(function: Callable, law: int) -> Bound:
+        return Bound(partial(_call, function, law, par), parameters)
+
     return CompiledModel(
         problem=problem,
         sups=tuple(sups),
@@ -71,41 +81,27 @@ def load_model(
         running_costs=bind(module.running_costs, law=1),
         terminal_costs=bind(module.terminal_costs, law=0),
         maximiser=bind(jax.jit(module.maximiser), law=1),
-        idle=_off_faces(bind(jax.jit(module.idle), law=1), floor),
+        idle=bind(idle, law=1),
         domain=None if form.domain is None else bind(module.domain, law=0),
         name_controls=_namer(layout),
-        edge_controls=bool(form.controls) and not form.named,
+        edge_controls=bool(form.controls) and not layout.packed,
         shares_controls=any(solved.block.shared for solved in sups),
         may_be_infinite=any(not isinstance(solved.answer, Formula) for solved in sups),
         floor=floor,
+        parameters=parameters,
     )
 
 
-def _binder(module: ModuleType, arguments: Mapping[str, np.ndarray]) -> Callable[..., Callable]:
+def _call(function: Callable, law: int, par: Any, parameters: Mapping, *args: Any) -> Any:
     """Supplies `par`. Everything is computed in the precision of the argument that is the law."""
-
-    @cache
-    def parameters(dtype: np.dtype) -> Any:
-        cast = {k: x.astype(dtype) if x.dtype.kind == "f" else x for k, x in arguments.items()}
-        with jax.ensure_compile_time_eval():
-            return module.Parameters(**jax.device_put(cast))
-
-    def bind(function: Callable, law: int) -> Callable:
-        def bound(*args: Any) -> Any:
-            dtype = jnp.result_type(jnp.asarray(args[law]), float)
-            return function(*(jnp.asarray(x, dtype) for x in args), parameters(dtype))
-
-        return bound
-
-    return bind
-
-
-def _off_faces(policy: Callable[[Array, Array], Array], floor: float) -> Callable:
-    return (lambda t, m: policy(t, m + floor)) if floor else policy
+    dtype = jnp.result_type(jnp.asarray(args[law]), float)
+    with jax.ensure_compile_time_eval():
+        par = par._replace(**{name: jnp.asarray(x, dtype) for name, x in parameters.items()})
+    return function(*(jnp.asarray(x, dtype) for x in args), par)
 
 
 def _namer(layout: Layout) -> Callable[[Array], dict[str, Array]]:
-    if not layout.form.named:
+    if not layout.packed:
         return lambda u: {family.name: u for family in layout.form.controls}
     return lambda u: {
         name: u[start : start + math.prod(shape)].reshape(shape)

@@ -122,7 +122,7 @@ def _in_problem_terms(name: str, solved: SolvedBlock, outer: ArrayPrinter) -> tu
     inside = replace(printer, controls=_unpacked(trial, block, places)).over(block.over)
     function.close_gain(inside.full(block.gain))
     unbounded = any(
-        not np.isfinite(range_of(layout.form, bound, indices_of(layout.form, x.members))).all()
+        not np.isfinite(range_of(layout.form, bound, indices_of(x.members))).all()
         for x in families
         for bound in (x.lower, x.upper)
     )
@@ -144,7 +144,7 @@ def _packing(layout: Layout, block: Block) -> tuple[tuple[int, ...], dict[str, s
     One family whose leading axes count the blocks is in that shape already, and needs no places.
     """
     families, leading = _families(layout, block), tuple(range(len(block.axes)))
-    if not (layout.form.named or layout.dense or block.single):
+    if not (layout.packed or layout.dense or block.single):
         source = layout.graph.source
         slot = np.arange(len(source)) - np.searchsorted(source, source)
         shape = (layout.form.size, int(slot.max(initial=0)) + 1)
@@ -177,7 +177,7 @@ def _packed_bound(
     places: Mapping[str, str],
 ) -> str:
     """One bound in the solver's shape. It is 0 on absent edges and in padding."""
-    scopes = {x: printer.over(indices_of(printer.layout.form, x.members)) for x in families}
+    scopes = {x: printer.over(indices_of(x.members)) for x in families}
     values = {x.name: scope.on_edges(scope.full(getattr(x, side))) for x, scope in scopes.items()}
     if not places:
         return values[families[0].name]
@@ -188,6 +188,6 @@ def _packed_bound(
 
 def _assembled(found: Mapping[str, str], printer: ArrayPrinter) -> str:
     form = printer.layout.form
-    if form.named or not form.controls:
+    if printer.layout.packed or not form.controls:
         return joined([(found[family.name], len(family.members.shape)) for family in form.controls])
-    return printer.over(indices_of(form, form.controls[0].members)).on_edges(found["a"])
+    return printer.over(indices_of(form.controls[0].members)).on_edges(found["a"])

@@ -64,7 +64,7 @@ def with_imports(definitions: Sequence[str], docstring: str = "") -> str:
 
 
 def _docstring(layout: Layout) -> str:
-    if layout.form.named:
+    if layout.packed:
         control, edges = "vector", "An edge array lists the edges as they are declared."
     elif layout.dense:
         control, edges = "edge array", "An edge array has shape (d, d), and is 0 on absent edges."
@@ -81,7 +81,7 @@ def _parameters(layout: Layout) -> str:
 
 def _printer(layout: Layout) -> tuple[ArrayPrinter, str]:
     """A printer for a new function of the control, and the name of that argument."""
-    if not layout.form.named:
+    if not layout.packed:
         return ArrayPrinter(function=Function(["a"]), layout=layout, controls={"a": "a"}), "a"
     parts = {name: part_of("controls", *place) for name, place in layout.control_places.items()}
     return ArrayPrinter(function=Function(["controls"]), layout=layout, controls=parts), "controls"
@@ -89,7 +89,7 @@ def _printer(layout: Layout) -> tuple[ArrayPrinter, str]:
 
 def _rates(layout: Layout) -> str:
     (printer, u), form = _printer(layout), layout.form
-    if form.named:
+    if layout.packed:
         scopes = [printer.over_members(x.members, f"edge {n}") for n, x in enumerate(form.edges)]
         pairs = zip(scopes, form.edges, strict=True)
         result = joined([(scope.full(edge.rate), len(scope.axes)) for scope, edge in pairs])
@@ -105,7 +105,7 @@ def _running_costs(layout: Layout) -> str:
     (printer, u), form = _printer(layout), layout.form
     terms = defaultdict(list)
     for n, cost in enumerate(form.running):
-        if form.named:
+        if layout.packed:
             terms[cost.label].append((f"running cost {n}", cost))
         else:
             for part in sp.Add.make_args(cost.formula):
@@ -152,7 +152,9 @@ def _paid_in_states(outer: ArrayPrinter, name: str, cost: Cost) -> str:
 def _idle(layout: Layout) -> str:
     printer, _ = _printer(layout)
     form = layout.form
-    shape = layout.graph.shape if form.named else printer.over({i: range(form.size), j: None}).shape
+    shape = (
+        layout.graph.shape if layout.packed else printer.over({i: range(form.size), j: None}).shape
+    )
     summary = "Doing nothing: the best control when no jump has a price or a cost."
     result = f"maximiser(t, m, jnp.zeros({shape}, m.dtype), par, paid=0.0)"
     return printer.function.source("idle(t, m, par)", summary, result)

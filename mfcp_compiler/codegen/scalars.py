@@ -11,7 +11,7 @@ from sympy.logic.boolalg import BooleanAtom
 
 from mfcp_compiler.codegen.writing import Function
 from mfcp_compiler.problem.nodes import Control, Mass
-from mfcp_compiler.symbolic.storage import ARRAY_NAMES
+from mfcp_compiler.problem.operations import OPERATIONS
 
 Binding = IntEnum("Binding", "COMPARISON LOGIC SUM PRODUCT POWER ATOM")
 _CONSTANTS = {
@@ -109,7 +109,7 @@ class ScalarPrinter:
             return f"jnp.log({self._safe(node.args[0]).text}{' + TINY' * (node in self.softened)})"
         if clipped := _as_clip(node):
             return f"jnp.clip({', '.join(map(self, clipped))})"
-        name, args = ARRAY_NAMES[type(node)], [self(arg) for arg in node.args]
+        name, args = OPERATIONS[type(node)].array, [self(arg) for arg in node.args]
         if isinstance(node, sp.Max | sp.Min):
             return reduce(lambda x, y: f"jnp.{name}({x}, {y})", args)
         return f"jnp.{name}({', '.join(args)})"

@@ -2,10 +2,10 @@
 
 from mfcp_compiler.dgm.checkpoint import Checkpoint, value_function
 from mfcp_compiler.dgm.devices import join_cluster
+from mfcp_compiler.dgm.loop import Progress, fit
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.recipe import default_steps
 from mfcp_compiler.dgm.settings import Settings
-from mfcp_compiler.dgm.training import Progress, fit
 
 __all__ = [
     "Checkpoint",

@@ -9,6 +9,7 @@ from jax import Array
 
 from mfcp_compiler.dgm.devices import map_points
 from mfcp_compiler.dgm.networks import ValueFunction, apply
+from mfcp_compiler.model.signs import is_negative
 
 
 class Local(NamedTuple):
@@ -30,8 +31,8 @@ def evaluate(phi: ValueFunction, t: Array, m: Array, signs: bool = True) -> Loca
 
     def respond(t: Array, m: Array, p: Array) -> tuple[Array, Array, Array]:
         u = model.optimal_control(t, m, p)
-        lowest = model.rates(t, m + model.floor, u).min(initial=0) if signs else jnp.zeros(())
-        return model.drift(t, m, u), model.running_cost(t, m, u), lowest
+        lowest = model.field(t, m, u).rates.min(initial=0) if signs else jnp.zeros(())
+        return model.field(t, m, u).drift, model.field(t, m, u).cost, lowest
 
     # One linearisation of the features serves both the gradient and the derivative along the flow.
     features, along = jax.linearize(phi.features, t, m)
@@ -40,6 +41,6 @@ def evaluate(phi: ValueFunction, t: Array, m: Array, signs: bool = True) -> Loca
     drift, cost, lowest_rate = map_points(model, respond, t, m, p)
     transport = jnp.sum(drift * p, axis=1)
     residual = rate - model.discount * value + transport + cost
-    fit = jnp.isfinite(residual) & (lowest_rate * model.horizon > -1e-9)
+    fit = jnp.isfinite(residual) & ~is_negative(model, lowest_rate)
     direction = along(jnp.ones_like(t), drift)
     return Local(value, residual, drift, cost, transport, fit, features, direction)

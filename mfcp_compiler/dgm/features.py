@@ -39,9 +39,9 @@ class Encoder:
     def __call__(self, scale: Array, t: Array, m: Array) -> Features:
         model, fastest = self.model, self.survey.fastest
         m, left = jnp.asarray(m), model.horizon - t
-        paid = (m + model.floor) * model.terminal_costs(m + model.floor)
+        paid = model.lifted(m) * model.terminal_costs(model.lifted(m))
         paces = np.geomspace(1 / model.horizon, fastest, 4)
-        fading = jnp.exp(-model.discount * left) / (1 + paces * left)
+        fading = model.fading(left) / (1 + paces * left)
         inputs, by_mass, by_cost = (
             self._tracking(m) if self.survey.aggregates else self._moments(m, paid)
         )
@@ -88,7 +88,7 @@ class Encoder:
         fastest, horizon = self.survey.fastest, self.model.horizon
         left = jnp.where((t < self.ends) | (self.ends == horizon), self.ends - t, 0)
         logarithms = jnp.log1p(fastest * left) / np.log1p(fastest * self.ends)
-        orders = np.arange(2, 18 if self.survey.varies else 2)
+        orders = np.arange(2.0, 18 if self.survey.varies else 2)
         waves = jnp.cos(np.pi * orders * t / horizon) / orders
         return jnp.concatenate([2 * left / self.ends - 1, 3 * logarithms - 1.5, waves])
 

@@ -10,6 +10,8 @@ from jax import Array
 from mfcp_compiler.dgm.devices import map_points
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.batches import in_batches
+from mfcp_compiler.model.signs import bad_rate, is_negative
 
 POINTS = 32
 """Points per call: one shape, so one compilation."""
@@ -46,9 +48,7 @@ class Probe:
         """The model at prices p. With `ahead`, those of the guess V = G + ahead * F are added."""
         n = len(t)
         points = (t, m, np.broadcast_to(p, m.shape), np.full(n, ahead))
-        calls = np.resize(np.arange(n), (-(-n // POINTS), POINTS))
-        parts = [self._read(*(x[rows] for x in points)) for rows in calls]
-        return Reading(*(np.concatenate(field)[:n] for field in zip(*parts, strict=True)))
+        return Reading(*in_batches(self._read, POINTS, *points))
 
     def alike(self, one: Points, other: Points) -> bool:
         """Whether H and G are the same at both sets of points."""
@@ -63,14 +63,11 @@ class Probe:
     def refuse_unfit(self, t: np.ndarray, m: np.ndarray, slack: float = 1e-9) -> None:
         """Raise where a cost has no finite value or limit, or a rate is below -slack * highest."""
         model, here = self.model, self.read(t, m)
-        for k in np.flatnonzero(~(here.lowest_rate >= -slack * here.highest_rate)):
-            ends = model.graph.source, model.graph.target
-            edge = " -> ".join(model.states[end[here.lowest_edge[k]]] for end in ends)
-            raise ProblemError(
-                f"the rate {edge} is {here.lowest_rate[k]:.4g} at {self._point(t[k], m[k])}, "
-                "and a rate must be a number that is not negative. "
-                "Change the rate or its controls' bounds, or keep flows away with `domain`."
-            )
+        for k in np.flatnonzero(
+            np.isnan(here.lowest_rate)
+            | is_negative(model, here.lowest_rate, here.highest_rate, slack)
+        ):
+            raise bad_rate(model, here.lowest_edge[k], here.lowest_rate[k], self._point(t[k], m[k]))
         for name, cost in (("running", here.hamiltonian), ("terminal", here.terminal)):
             for k in np.flatnonzero(~np.isfinite(cost)):
                 raise ProblemError(
@@ -89,14 +86,14 @@ class Probe:
         inside = jnp.where(
             jnp.isfinite(upper - lower), 0.63 * lower + 0.37 * upper, jnp.clip(0.37, lower, upper)
         )
-        slope = jax.grad(
-            lambda m: model.terminal_cost(m) + ahead * model.running_cost(t, m, inside)
-        )(m)
+        slope = jax.grad(lambda m: model.terminal_cost(m) + ahead * model.field(t, m, inside).cost)(
+            m
+        )
         p = p + jnp.where(jnp.isfinite(slope) & (ahead > 0), slope, 0)
         u = model.optimal_control(t, m, p)
-        drift, running = model.drift(t, m, u), model.running_cost(t, m, u)
+        drift, running = model.field(t, m, u).drift, model.field(t, m, u).cost
         rates, *at_bounds = (
-            model.rates(t, m + model.floor, jnp.where(jnp.isfinite(u), u, inside))
+            model.field(t, m, jnp.where(jnp.isfinite(u), u, inside)).rates
             for u in (inside, lower, upper)
         )
         lowest = jnp.append(graph.listed(jnp.minimum(jnp.fmin(*at_bounds), rates)), 0)

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from mfcp_compiler.dgm.recipe import Recipe
 from mfcp_compiler.dgm.survey import Survey
 from mfcp_compiler.dgm.trail import Trail
-from mfcp_compiler.flow.starts import Starts
+from mfcp_compiler.model import Model
 
 MIX = {"uniform": 0.23, "face": 0.18, "vertex": 0.14, "blend": 0.45}
 STRAYS = 0.15
@@ -26,8 +26,8 @@ class Batch(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, starts: Starts, survey: Survey, recipe: Recipe) -> None:
-        self.starts, self.survey, self.recipe, self.model = starts, survey, recipe, starts.model
+    def __init__(self, model: Model, survey: Survey, recipe: Recipe) -> None:
+        self.starts, self.survey, self.recipe, self.model = model.state_space, survey, recipe, model
 
     def flow_starts(self, rng: Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
         """The first is `initial` at t = 0."""
@@ -75,7 +75,7 @@ class Sampler:
 
     def _around(self, rng: Generator, m: np.ndarray) -> np.ndarray:
         blur = 0.5 * rng.random((len(m), 1)) ** 2
-        m = self.starts.law(m * (1 + blur * rng.uniform(-1, 1, m.shape)))
+        m = self.starts.project(m * (1 + blur * rng.uniform(-1, 1, m.shape)))
         stray = np.flatnonzero(rng.random(len(m)) < STRAYS)
         m[stray] += (
             0.2 * rng.random((len(stray), 1)) ** 4 * (self._laws(rng, len(stray)) - m[stray])

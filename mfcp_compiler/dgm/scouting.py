@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mfcp_compiler.dgm.devices import Program, split_points
-from mfcp_compiler.dgm.flows import Paths, costs_to_come, follow
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.probe import POINTS, Probe
 from mfcp_compiler.dgm.recipe import Recipe
+from mfcp_compiler.dgm.rollouts import Paths, costs_to_come, follow
 from mfcp_compiler.dgm.sampling import Sampler
 
 MOST_VISITED = 2**20

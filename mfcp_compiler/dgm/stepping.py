@@ -89,7 +89,8 @@ class Stepper:
         """A step of SGD or Adam. These climb at times by design, so only a non-finite one fails."""
         values, pull_back = jax.vjp(lambda w: row_values(self.network, w, rows), weights)
         (gradient,) = pull_back(jax.grad(lambda v: sum(self._losses(v)))(values))
-        move, memory = self.first_order.update(gradient, memory)
+        with jax.numpy_dtype_promotion("standard"):  # optax raises floats to integer powers
+            move, memory = self.first_order.update(gradient, memory)
         moved = jax.tree.map(lambda w, dw: w - rate * dw, weights, move)
         return Step(values, moved, memory, jnp.isfinite(sum(w.sum() for w in moved.values())))
 

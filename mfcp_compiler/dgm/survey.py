@@ -6,8 +6,8 @@ import numpy as np
 
 from mfcp_compiler.dgm.probe import POINTS, Points, Probe
 from mfcp_compiler.dgm.symmetry import MOST_VERTICES, classes_of_states, is_sparse
-from mfcp_compiler.flow.starts import KINDS, Starts
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.state_space import KINDS, StateSpace
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Survey:
     """Whether there is a terminal cost."""
 
 
-def survey(probe: Probe, starts: Starts) -> Survey:
+def survey(probe: Probe, starts: StateSpace) -> Survey:
     """Raises ProblemError where the model is unfit to train on."""
     model, rng = probe.model, np.random.default_rng(0)
     n = POINTS * (1 if model.size > 64 else 4)

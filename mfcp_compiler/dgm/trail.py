@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from mfcp_compiler.dgm.flows import Paths
+from mfcp_compiler.dgm.rollouts import Paths
 
 MEMORY = 8
 """The stretches for which a point is kept."""

@@ -18,7 +18,6 @@ from mfcp_compiler.dgm.settings import Settings
 from mfcp_compiler.dgm.stepping import Control, Outcome, State, Stepper
 from mfcp_compiler.dgm.survey import Survey, survey
 from mfcp_compiler.dgm.trail import Trail
-from mfcp_compiler.flow.starts import Starts
 from mfcp_compiler.model import Model
 
 SETBACK = 30.0
@@ -47,7 +46,7 @@ class Tally:
 class Trainer:
     def __init__(self, model: Model, settings: Settings, start: Checkpoint | None = None) -> None:
         self.model, self.settings = model, settings
-        self.probe, self.starts = Probe(model), Starts(model)
+        self.probe, self.starts = Probe(model), model.state_space
         if start:
             self.recipe, self.survey = (
                 Recipe(**start.record["recipe"]),
@@ -57,7 +56,7 @@ class Trainer:
             self.survey = survey(self.probe, self.starts)
             self.recipe = choose_recipe(model, settings, self.survey)
         self.network = NETWORKS[self.recipe.network](model, self.survey, self.recipe)
-        self.sampler = Sampler(self.starts, self.survey, self.recipe)
+        self.sampler = Sampler(model, self.survey, self.recipe)
         self.scout = Scout(self.probe, self.sampler, self.recipe)
         self.stepper = Stepper(self.network, self.recipe, self.survey.fastest)
         self.program = Program(self.stepper.stretch)

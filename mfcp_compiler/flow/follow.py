@@ -5,12 +5,10 @@ is averaged as a mixture of its values, and the compiled loop holds no host call
 bar it from JAX's persistent cache.
 """
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +19,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.model.model import Model, Policy
 
 _STAGES = np.array(
@@ -41,8 +40,6 @@ _BURST = 64
 _FEWEST_STEPS = 16
 _MOST_STEPS = 200_000
 _LOOSEST = 1e-3
-
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +93,7 @@ def follow(
     """
     t, law = checked_start(model, t, m)
     policy = policy if isinstance(policy, Partial) else Partial(policy)
-    stops = sorted({float(s) for s in (*model.jumps, *at, model.horizon) if t < s <= model.horizon})
+    stops = [float(s) for s in np.union1d(model.timeline.nodes(t), at) if t < s <= model.horizon]
     flow, reached = _integrate(model, policy, t, law, stops, tolerance)
     if reached == tolerance or np.isnan(flow.cost):
         return flow
@@ -113,12 +110,6 @@ def follow_all(
 ) -> list[Flow]:
     """The flows from the times t (n,) and the laws m (n, d)."""
     return on_threads(partial(follow, model, policy, tolerance=tolerance), t, m)
-
-
-def on_threads(function: Callable[..., _Result], *columns: Iterable) -> list[_Result]:
-    """`map` for work that is spent in compiled code. An interrupt drops the work not yet begun."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        return list(pool.map(function, *columns))
 
 
 def checked_start(model: Model, t: float, m: ArrayLike) -> tuple[float, np.ndarray]:
@@ -167,8 +158,9 @@ def _integrate(
             failure = _failure(state, tried)
     if state.y[-1] > 0:
         raise ProblemError("the policy leaves the bounds of the controls.")
-    decay = np.exp(-model.discount * (model.horizon - start))
-    terminal = decay * float(_terminal_cost(model, np.maximum(state.y[:d], 0)))
+    terminal = model.fading(model.horizon - start) * float(
+        _terminal_cost(model, np.maximum(state.y[:d], 0))
+    )
     paid = np.append(state.y[d:-1], terminal) * (np.nan if failure else 1)
     terms = dict(zip([*names, "terminal"], paid.tolist(), strict=True))
     error = 10 * tolerance * float(np.abs(paid).sum())
@@ -186,11 +178,11 @@ def _failure(state: _State, tried: int) -> str:
 
 def term_names(model: Model) -> list[str]:
     """The running terms, in the order of their keys. The name "terminal" is kept for g."""
-    keys = sorted(_cost_terms.eval_shape(model, 0.0, model.initial, model.lower))
+    keys = sorted(_field.eval_shape(model, 0.0, model.initial, model.lower).terms)
     return ["terminal (running)" if key == "terminal" else key for key in keys]
 
 
-_cost_terms = jax.jit(Model.cost_terms, static_argnums=0)
+_field = jax.jit(Model.field, static_argnums=0)
 _terminal_cost = jax.jit(Model.terminal_cost, static_argnums=0)
 
 
@@ -216,10 +208,9 @@ def _advance(
     def field(t: Array, y: Array) -> Array:
         t, m = jnp.minimum(t, stop - tiny), jnp.maximum(y[:d], 0)  # data may jump at `stop`
         u, outside = admissible(policy(t, m), *bounds)
-        terms = model.cost_terms(t, m, u)
-        paid = jnp.array([terms[name] for name in sorted(terms)], float)
-        decay = jnp.exp(-model.discount * (t - start))
-        return jnp.concatenate([model.drift(t, m, u), decay * paid, outside[None]])
+        here = model.field(t, m, u)
+        paid = model.fading(t - start) * here.listed_terms
+        return jnp.concatenate([here.drift, paid, outside[None]])
 
     def attempt(carry: tuple) -> tuple:
         (t, step, y), count, times, laws = carry

@@ -11,7 +11,7 @@ from jax import Array
 from mfcp_compiler.model.candidates import Gain, choose, nudge
 
 
-class Record(NamedTuple):
+class Incumbent(NamedTuple):
     """The best control so far. Arrays have the shape (*rows, n) or (*rows,)."""
 
     control: Array
@@ -29,10 +29,10 @@ class Record(NamedTuple):
         size = jnp.abs(self.gain) + _dot(jnp.abs(self.slope), jnp.abs(self.control))
         return (self.gap <= 1e-11 * size) | jnp.isinf(self.gain)
 
-    def unsettled(self) -> "Record":
+    def unsettled(self) -> "Incumbent":
         return self._replace(ceiling=jnp.full_like(self.ceiling, jnp.inf))
 
-    def merged(self, other: "Record", concave: bool) -> "Record":
+    def merged(self, other: "Incumbent", concave: bool) -> "Incumbent":
         best = choose(other.gain > self.gain, other, self)
         if concave:
             return best._replace(ceiling=jnp.minimum(self.ceiling, other.ceiling))
@@ -59,20 +59,20 @@ class Box:
         low, high = (nudge(bound, self.lower, self.upper) for bound in (self.lower, self.upper))
         return jnp.clip(u, self.lower + low, self.upper - high)
 
-    def visit(self, u: Array) -> Record:
+    def visit(self, u: Array) -> Incumbent:
         u = self.project(u)
         value, pull_back = jax.vjp(self.gain, u)
         slope = jnp.where(self.lower < self.upper, pull_back(jnp.ones_like(value))[0], 0.0)
         corner = self.project(jnp.where(slope > 0, self.upper, self.lower))
         ceiling = value + _dot(slope, corner - u)
-        return Record(
+        return Incumbent(
             u,
             jnp.where(jnp.isnan(value), -jnp.inf, value),
             jnp.where(jnp.isfinite(slope), slope, 0.0),
             jnp.where(jnp.isfinite(ceiling), ceiling, jnp.inf),
         )
 
-    def snapped(self, best: Record) -> Array:
+    def snapped(self, best: Incumbent) -> Array:
         """The control, moved onto the bounds that it touches unless the gain is worse there."""
         u = jnp.where(best.control >= self.project(self.upper), self.upper, best.control)
         u = jnp.where(best.control <= self.project(self.lower), self.lower, u)
@@ -80,7 +80,7 @@ class Box:
 
 
 class _Momentum(NamedTuple):
-    best: Record
+    best: Incumbent
     stopped: Array
     point: Array
     ahead: Array
@@ -88,7 +88,9 @@ class _Momentum(NamedTuple):
     step: Array
 
 
-def accelerate(box: Box, start: Record, *, steps: int | Array, concave: bool = True) -> Record:
+def accelerate(
+    box: Box, start: Incumbent, *, steps: int | Array, concave: bool = True
+) -> Incumbent:
     """Nesterov's projected gradient, with backtracking and restarts."""
 
     def advance(s: _Momentum) -> _Momentum:
@@ -113,18 +115,18 @@ def accelerate(box: Box, start: Record, *, steps: int | Array, concave: bool = T
 
 
 class _Sweeps(NamedTuple):
-    best: Record
+    best: Incumbent
     stopped: Array
 
 
 def sweep(
     box: Box,
-    start: Record,
+    start: Incumbent,
     maximise: Callable[[Gain, Array, Array], Array],
     *,
     times: int,
     concave: bool = True,
-) -> Record:
+) -> Incumbent:
     """Maximise over one control at a time, which barriers and separable kinks do not hinder."""
 
     def improve(j: Array, u: Array) -> Array:
@@ -143,7 +145,7 @@ def sweep(
 
 
 class _Dilation(NamedTuple):
-    best: Record
+    best: Incumbent
     stopped: Array
     point: Array
     slope: Array
@@ -154,7 +156,7 @@ class _Dilation(NamedTuple):
     """How many steps the present line search has taken."""
 
 
-def dilate(box: Box, start: Record, *, concave: bool = True) -> Record:
+def dilate(box: Box, start: Incumbent, *, concave: bool = True) -> Incumbent:
     """Shor's r-algorithm, which follows a kink by shrinking space across it.
 
     It walks along a line until the gain turns, then shrinks space along the change of slope.
@@ -189,7 +191,7 @@ def dilate(box: Box, start: Record, *, concave: bool = True) -> Record:
 State = TypeVar("State", _Momentum, _Sweeps, _Dilation)
 
 
-def _iterate(advance: Callable[[State], State], state: State, steps: int | Array) -> Record:
+def _iterate(advance: Callable[[State], State], state: State, steps: int | Array) -> Incumbent:
     """Advance each row until it settles or stops."""
 
     def running(s: State) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mfcp_compiler.model.ascent import Box, Record, accelerate, dilate, sweep
+from mfcp_compiler.model.ascent import Box, Incumbent, accelerate, dilate, sweep
 from mfcp_compiler.model.candidates import Gain, choose
 from mfcp_compiler.model.scalar import maximise_concave, maximise_on_grid
 
@@ -23,7 +23,7 @@ STARTS = 64
 _WINDOWS = (2.0**4, 2.0**12, 2.0**20, 2.0**36, 2.0**52)
 """How far out an infinite bound is put, in turn."""
 
-Search = Callable[[Box, Array], Record]
+Search = Callable[[Box, Array], Incumbent]
 
 
 def maximise_coupled_concave(
@@ -58,10 +58,10 @@ def _flattened(gain: Gain, lower: ArrayLike, upper: ArrayLike) -> tuple[Box, tup
     return Box(lambda u: gain(u.reshape(shape)), lower.reshape(flat), upper.reshape(flat)), shape
 
 
-def _climb(box: Box, start: Array) -> Record:
+def _climb(box: Box, start: Array) -> Incumbent:
     """Each method runs only on the rows that those before it left unsettled."""
 
-    def round_of_methods(state: tuple[int, Array, Record]) -> tuple[int, Array, Record]:
+    def round_of_methods(state: tuple[int, Array, Incumbent]) -> tuple[int, Array, Incumbent]:
         count, _, before = state
         # A loop of one turn or none: under vmap, a cond would pay for both branches.
         _, best = jax.lax.while_loop(
@@ -71,7 +71,7 @@ def _climb(box: Box, start: Array) -> Record:
         )
         return count + 1, best.gain > before.gain + 1e-12 * jnp.abs(best.gain), best
 
-    def is_unfinished(state: tuple[int, Array, Record]) -> Array:
+    def is_unfinished(state: tuple[int, Array, Incumbent]) -> Array:
         count, improved, best = state
         return (count < 8) & ((improved | (count < 2)) & ~best.settled).any()
 
@@ -80,7 +80,7 @@ def _climb(box: Box, start: Array) -> Record:
     return jax.lax.while_loop(is_unfinished, round_of_methods, state)[2]
 
 
-def _explore(box: Box, start: Array) -> Record:
+def _explore(box: Box, start: Array) -> Incumbent:
     """The gap means nothing across peaks, so it is forgotten between the stages."""
 
     def scattered(share: Array) -> Array:

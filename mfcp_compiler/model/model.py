@@ -1,8 +1,10 @@
 """A control problem as pure JAX functions: all that the solvers know of it."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.model.control_set import ControlSet
 from mfcp_compiler.model.graph import Graph
+from mfcp_compiler.model.state_space import StateSpace
+from mfcp_compiler.model.timeline import Timeline
 
 Policy = Callable[[Array, Array], Array]
 """A feedback (t, m) -> control."""
@@ -22,11 +27,40 @@ def use_float64() -> None:
     jax.config.update("jax_enable_x64", True)
 
 
+class Field(NamedTuple):
+    """What a control does at one point."""
+
+    rates: Array  # an edge array
+    drift: Array  # (d,)
+    terms: dict[str, Array]  # of F, each a scalar
+
+    @property
+    def cost(self) -> Array:
+        return sum(self.terms.values(), jnp.zeros((), self.drift.dtype))
+
+    @property
+    def listed_terms(self) -> Array:
+        return jnp.array([self.terms[name] for name in sorted(self.terms)], self.drift.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A function whose first argument is a model's parameters, which follow the model's own."""
+
+    function: Callable
+    parameters: Mapping[str, Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(self.parameters, *arguments)
+
+
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """The functions take one point: a time t, a law m (d,), and a control u shaped like `lower`.
 
-    An edge array has the shape `graph.shape`. Drift and H are derived from the fields.
+    An edge array has the shape `graph.shape`. Drift and H are derived from the fields. As a pytree,
+    its leaves are the values of `parameters`.
     """
 
     states: tuple[str, ...]
@@ -59,10 +93,41 @@ class Model:
     """Whether the maximiser may return an infinite control, as it does where the sup is +inf."""
     floor: float = 0.0
     """A mass added to every state, so that a cost singular on a face takes its limit there."""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """The numbers that the `Bound` functions among the fields read."""
+
+    def tree_flatten(self) -> tuple[tuple[Any], "Model"]:
+        return (dict(self.parameters),), vars(self).get("_origin", self)
+
+    @classmethod
+    def tree_unflatten(cls, origin: "Model", children: tuple[Any]) -> "Model":
+        parts = {part.name: getattr(origin, part.name) for part in fields(origin)}
+        bound = {k: Bound(x.function, *children) for k, x in parts.items() if isinstance(x, Bound)}
+        parts.update(bound, parameters=children[0])
+        model = cls(**parts)
+        vars(model)["_origin"] = origin
+        return model
 
     @property
     def size(self) -> int:
         return len(self.states)
+
+    @property
+    def entries(self) -> int:
+        """The numbers that one evaluation of the field holds, by which work and memory go."""
+        return max(math.prod(self.graph.shape), self.lower.size) + self.size
+
+    @cached_property
+    def state_space(self) -> StateSpace:
+        return StateSpace(self.graph, self.initial, self.domain)
+
+    @cached_property
+    def control_set(self) -> ControlSet:
+        return ControlSet(self.lower, self.upper, 10 * max(1, 1 / self.horizon))
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.horizon, self.jumps)
 
     @cached_property
     def control_labels(self) -> tuple[str, ...]:
@@ -89,25 +154,32 @@ class Model:
         """Whether u, or a named part of it, is an edge array."""
         return part.shape == self.graph.shape and (self.edge_controls or part.ndim == 2)
 
-    def drift(self, t: Array, m: Array, u: Array) -> Array:
-        m = m + self.floor
-        return self.graph.drift(m, self.rates(t, m, u))
+    def lifted(self, m: Any) -> Any:
+        """The law as the formulas read it."""
+        return m + self.floor
 
-    def cost_terms(self, t: Array, m: Array, u: Array) -> dict[str, Array]:
-        """The terms of F, each a scalar."""
-        m = m + self.floor
-        return {name: jnp.sum(m * cost) for name, cost in self.running_costs(t, m, u).items()}
+    def fading(self, span: Any) -> Any:
+        """The discount factor over a span of time."""
+        return (jnp if isinstance(span, Array) else np).exp(-self.discount * span)
 
-    def running_cost(self, t: Array, m: Array, u: Array) -> Array:
-        return sum(self.cost_terms(t, m, u).values(), jnp.zeros((), m.dtype))
+    def field(self, t: Array, m: Array, u: Array) -> Field:
+        m = self.lifted(m)
+        rates = self.rates(t, m, u)
+        terms = {name: jnp.sum(m * cost) for name, cost in self.running_costs(t, m, u).items()}
+        return Field(rates, self.graph.drift(m, rates), terms)
+
+    def terms_per_head(self, t: Array, m: Array, u: Array, z: Array) -> tuple[Array, list[Array]]:
+        """The priced rate on each edge, and each term's cost per head, (d,)."""
+        m = self.lifted(m)
+        return self.rates(t, m, u) * z, list(self.running_costs(t, m, u).values())
 
     def terminal_cost(self, m: Array) -> Array:
-        m = m + self.floor
+        m = self.lifted(m)
         return jnp.sum(m * self.terminal_costs(m))
 
     def control_at_prices(self, t: Array, m: Array, z: Array) -> Array:
         """The maximiser, held fixed under differentiation (the envelope theorem)."""
-        return self._maximised(t, m + self.floor, z)
+        return self._maximised(t, self.lifted(m), z)
 
     def optimal_control(self, t: ArrayLike, m: ArrayLike, p: ArrayLike) -> Array:
         t, m, p = self._point(t, m, p)
@@ -133,17 +205,17 @@ class Model:
     def optimal_rates(self, t: ArrayLike, m: ArrayLike, p: ArrayLike) -> Array:
         """Q at the maximiser, (d, d), with a zero diagonal."""
         t, m, p = self._point(t, m, p)
-        return self.graph.matrix(self.rates(t, m + self.floor, self.optimal_control(t, m, p)))
+        return self.graph.matrix(self.field(t, m, self.optimal_control(t, m, p)).rates)
 
     def limit(self, function: Callable[[Array], Array], m: Array) -> Array:
         """function(m + floor), but +-inf where that stands for an infinite limit on a face.
 
         A divergence shows as steps that do not shrink when the floor does.
         """
-        value = function(m + self.floor)
+        value = function(self.lifted(m))
         if not self.floor:
             return value
-        lower = jnp.stack([jnp.where(m == 0, self.floor**k, m + self.floor) for k in (1.5, 2)])
+        lower = jnp.stack([jnp.where(m == 0, self.floor**k, self.lifted(m)) for k in (1.5, 2)])
         near, nearer = jax.vmap(function)(jax.lax.stop_gradient(lower))
         step, next_step = near - value, nearer - near
         moves = jnp.abs(step) > 1e-9 * jnp.abs(value) + self.floor**0.25

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from mfcp_compiler.presentation.escapes import (
     markdown_prose,
@@ -13,7 +13,7 @@ from mfcp_compiler.presentation.escapes import (
 from mfcp_compiler.presentation.notation import Math, Notation
 from mfcp_compiler.presentation.statement import Section, statement
 from mfcp_compiler.presentation.sups import sup_sections
-from mfcp_compiler.problem import Problem
+from mfcp_compiler.problem import Form
 from mfcp_compiler.symbolic.solved import SolvedBlock
 
 _PREAMBLE = r"""\documentclass{article}
@@ -24,15 +24,21 @@ _PREAMBLE = r"""\documentclass{article}
 \newcommand{\formula}[1]{\begin{quote}\raggedright\lineskip=6pt$\displaystyle #1$\end{quote}}"""
 
 
+class Stated(Protocol):
+    name: str
+    form: Form
+
+
+@runtime_checkable
 class Compiled(Protocol):
     @property
-    def problem(self) -> Problem: ...
+    def problem(self) -> Stated: ...
 
     @property
     def sups(self) -> Sequence[SolvedBlock]: ...
 
 
-def as_text(subject: Problem | Compiled) -> str:
+def as_text(subject: Stated | Compiled) -> str:
     def item(x: str | Math) -> str:
         if isinstance(x, Math):
             return f"    {x.text}"
@@ -42,7 +48,7 @@ def as_text(subject: Problem | Compiled) -> str:
     return "\n\n".join([one_line(_heading(subject)), *parts])
 
 
-def as_latex(subject: Problem | Compiled) -> str:
+def as_latex(subject: Stated | Compiled) -> str:
     """A whole document, for pdfLaTeX."""
     lines = [rf"\section*{{{tex_prose(_heading(subject))}}}"]
     for part in _sections(subject):
@@ -55,7 +61,7 @@ def as_latex(subject: Problem | Compiled) -> str:
     return "\n".join([*start, body, r"\end{document}"])
 
 
-def as_markdown(subject: Problem | Compiled) -> str:
+def as_markdown(subject: Stated | Compiled) -> str:
     blocks = [f"### {markdown_prose(_heading(subject))}"]
     for part in _sections(subject):
         blocks.append(f"#### {markdown_prose(part.title)}")
@@ -63,20 +69,20 @@ def as_markdown(subject: Problem | Compiled) -> str:
     return "\n\n".join(blocks)
 
 
-def formulas(subject: Problem | Compiled) -> list[tuple[str, str]]:
+def formulas(subject: Stated | Compiled) -> list[tuple[str, str]]:
     """Each formula as the title of its section and LaTeX mathematics."""
     parts = _sections(subject)
     return [(part.title, x.tex) for part in parts for x in part.items if isinstance(x, Math)]
 
 
-def _problem(subject: Problem | Compiled) -> Problem:
-    return subject if isinstance(subject, Problem) else subject.problem
+def _problem(subject: Stated | Compiled) -> Stated:
+    return subject.problem if isinstance(subject, Compiled) else subject
 
 
-def _heading(subject: Problem | Compiled) -> str:
+def _heading(subject: Stated | Compiled) -> str:
     return _problem(subject).name
 
 
-def _sections(subject: Problem | Compiled) -> list[Section]:
+def _sections(subject: Stated | Compiled) -> list[Section]:
     n = Notation(_problem(subject).form)
-    return statement(n) + ([] if isinstance(subject, Problem) else sup_sections(n, subject.sups))
+    return statement(n) + (sup_sections(n, subject.sups) if isinstance(subject, Compiled) else [])

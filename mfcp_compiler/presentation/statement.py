@@ -74,7 +74,7 @@ def whole_families(form: Form) -> dict[Mass, Members] | None:
         for state, members in places
     )
     found = dict(places)
-    if not (form.named and alike and len({state.name for state in found}) == len(found)):
+    if not (form.graph is None and alike and len({state.name for state in found}) == len(found)):
         return None
     return {state: found[state] for name in sizes for state in found if state.name == name}
 
@@ -103,8 +103,7 @@ def _flow(n: Notation) -> Iterator[str | Math]:
     for edge in form.edges:
         rate = n.write("{Q}[{}, {}]", "{Q}_{{{}, {}}}", n.state(edge.source), n.state(edge.target))
         yield for_each(n, equals(rate, n(edge.rate)), edge.members)
-    first = form.edges[0].members if form.edges else Members()
-    if not form.named and first.rows is not None:
+    if (first := form.graph) is not None and first.rows is not None:
         edges = [f"{form.states[a]}->{form.states[b]}" for a, b in first.rows[: MOST_LISTED + 1]]
         yield f"The {len(first)} edges: {_listed(edges)}."
     families = whole_families(form)
@@ -156,7 +155,7 @@ def _equation(n: Notation) -> Iterator[str | Math]:
 
 
 def _members(n: Notation, members: Members) -> Math:
-    if not n.form.named and len(members.indices) == 2:
+    if members.neighbours:
         return _ranges(n, {i: range(n.form.size), members.indices[1]: None})
     if (ranges := box(members)) is not None:
         return _ranges(n, ranges)

@@ -94,7 +94,7 @@ def _hamiltonian(n: Notation, shared: bool) -> Iterator[str | Math]:
     edges = list(zip(form.edges, moves, strict=True))
     if form.controls:
         yield "With each control at its maximiser:"
-    if form.named and (shared or families is None):
+    if form.graph is None and (shared or families is None):
         moved = sp.Add(*(summed(edge.source * move, edge.members) for edge, move in edges))
         yield equals(n.letters["H"], n(-moved - total_cost(form.running)))
         return

@@ -3,6 +3,5 @@
 from mfcp_compiler.problem.files import bundled, bundled_path
 from mfcp_compiler.problem.form import Form
 from mfcp_compiler.problem.overrides import parse_overrides
-from mfcp_compiler.problem.problem import Problem, load
 
-__all__ = ["Form", "Problem", "bundled", "bundled_path", "load", "parse_overrides"]
+__all__ = ["Form", "bundled", "bundled_path", "parse_overrides"]

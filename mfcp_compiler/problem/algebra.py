@@ -12,9 +12,10 @@ from sympy.logic.boolalg import BooleanAtom
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.problem import limits
-from mfcp_compiler.problem.nodes import OPERATIONS, Entry, Total
+from mfcp_compiler.problem.nodes import Entry, Total
+from mfcp_compiler.problem.operations import LOWERED, OPERATIONS
 
-_NODES: tuple[Any, ...] = (Entry, Total, *OPERATIONS, sp.Symbol, sp.NumberSymbol, BooleanAtom)
+_NODES: tuple[Any, ...] = (Entry, Total, *LOWERED, sp.Symbol, sp.NumberSymbol, BooleanAtom)
 
 
 def number(value: float) -> sp.Expr:

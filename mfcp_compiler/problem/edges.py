@@ -1,7 +1,6 @@
 """An indexed problem's edges, listed without an array of all pairs."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
@@ -11,18 +10,16 @@ from mfcp_compiler.problem import limits
 from mfcp_compiler.problem.evaluate import Evaluator, Grid
 from mfcp_compiler.problem.form import Members
 from mfcp_compiler.problem.keys import ARROW, edge_key
+from mfcp_compiler.problem.names import Names
 from mfcp_compiler.problem.nodes import i, j
 from mfcp_compiler.problem.scope import Scope
-
-if TYPE_CHECKING:
-    from mfcp_compiler.problem.namespace import Namespace
 
 _CHUNK = 2**18
 
 
-def indexed_edges(names: "Namespace") -> Members:
+def indexed_edges(names: Names) -> Members:
     d, place = names.size, names.source.at("edges")
-    pairs = Members((i, j), (d, d), complete=True)
+    pairs = Members((i, j), (d, d), complete=True, neighbours=True)
     if "edges" not in names.source.keys:
         if len(pairs) > limits.ENTRIES:
             raise names.source.at("states").error(_too_many() + " Give fewer with `edges`.")
@@ -41,7 +38,7 @@ def indexed_edges(names: "Namespace") -> Members:
         return pairs
     if not len(codes):
         raise ProblemError("no pair of states is an edge, so nothing can move.")
-    return Members((i, j), (d, d), np.stack(np.divmod(codes, d), axis=1))
+    return Members((i, j), (d, d), np.stack(np.divmod(codes, d), axis=1), neighbours=True)
 
 
 def _where(evaluator: Evaluator, condition: sp.Basic, d: int) -> np.ndarray:

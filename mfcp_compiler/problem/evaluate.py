@@ -13,7 +13,6 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.problem import limits
 from mfcp_compiler.problem.form import Form, Members, StateFamily, TimeSeries, position
 from mfcp_compiler.problem.nodes import (
-    OPERATIONS,
     Control,
     Entry,
     Mass,
@@ -24,6 +23,7 @@ from mfcp_compiler.problem.nodes import (
     i,
     t,
 )
+from mfcp_compiler.problem.operations import OPERATIONS
 
 ONE = Members()
 TRIAL = sp.Dummy("trial")
@@ -75,8 +75,7 @@ class Evaluator:
 
     @classmethod
     def of(cls, form: Form) -> "Evaluator":
-        graph = None if form.named else form.edges[0].members
-        return cls(form.parameters, form.series, form.families, graph)
+        return cls(form.parameters, form.series, form.families, form.graph)
 
     def listed(self, formula: sp.Basic, members: Members, time: float | None = None) -> np.ndarray:
         """One value for each member, (n,)."""

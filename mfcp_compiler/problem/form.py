@@ -31,6 +31,8 @@ class Members:
     """The combinations that exist, (n, len(indices)) in lexical order. None: all of them."""
     complete: bool = False
     """All pairs i != j: a complete graph's edges, which are not listed in `rows`."""
+    neighbours: bool = False
+    """Whether these are a graph's edges (i, j), so that j runs over the neighbours of i."""
 
     def __len__(self) -> int:
         if self.rows is not None:
@@ -108,7 +110,6 @@ class TimeSeries:
 class Form:
     """A problem with every name resolved, every definition substituted and every index checked."""
 
-    named: bool
     states: tuple[str, ...]
     families: tuple[StateFamily, ...]
     controls: tuple[ControlFamily, ...]
@@ -128,6 +129,11 @@ class Form:
     @property
     def size(self) -> int:
         return len(self.states)
+
+    @property
+    def graph(self) -> Members | None:
+        """The edges that an `EdgeSum` runs over."""
+        return next((edge.members for edge in self.edges if edge.members.neighbours), None)
 
     def position(self, state: Mass) -> sp.Expr:
         """Where a state stands in m, as a formula in its indices."""

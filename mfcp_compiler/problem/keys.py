@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
@@ -10,14 +9,13 @@ import sympy as sp
 from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem import algebra, syntax
 from mfcp_compiler.problem.form import Members, position
+from mfcp_compiler.problem.names import Names
 from mfcp_compiler.problem.nodes import Mass
-from mfcp_compiler.problem.ranges import check_ranges
+from mfcp_compiler.problem.reader import Budget, Reader
 from mfcp_compiler.problem.references import state
 from mfcp_compiler.problem.scope import Scope
 from mfcp_compiler.problem.source import Place
-
-if TYPE_CHECKING:
-    from mfcp_compiler.problem.namespace import Namespace
+from mfcp_compiler.problem.subscripts import check_ranges
 
 ARROW = re.compile(r"[-–]?[-–]>|[→⟶]")
 
@@ -31,13 +29,13 @@ class Key:
     positions: np.ndarray  # (len(ends), len(members))
 
 
-def state_key(names: "Namespace", text: str, place: Place) -> Key:
+def state_key(names: Names, text: str, place: Place) -> Key:
     if ARROW.search(text):
         raise place.error(f"'{text}' is an edge, but a state is due here.")
     return _key(names, [text], place)
 
 
-def edge_key(names: "Namespace", text: str, place: Place) -> Key:
+def edge_key(names: Names, text: str, place: Place) -> Key:
     ends = ARROW.split(text)
     if len(ends) != 2 or any(not end.strip() or end.endswith("<") for end in ends):
         raise place.error(f"'{text}' is not an edge. Write each direction as \"A -> B\".")
@@ -55,7 +53,7 @@ def restricted(key: Key, kept: np.ndarray) -> Key:
     return Key(replace(key.members, rows=rows), key.ends, key.positions[:, kept])
 
 
-def _key(names: "Namespace", texts: list[str], place: Place) -> Key:
+def _key(names: Names, texts: list[str], place: Place) -> Key:
     with place.blamed():
         words = [word for text in texts for word in _words(names, text)]
         indices = [x for x in words if x in names.declared and names.declared[x].kind == "index"]
@@ -66,14 +64,14 @@ def _key(names: "Namespace", texts: list[str], place: Place) -> Key:
         return restricted(Key(members, ends, np.where(kept, positions, 0).astype(int)), kept)
 
 
-def _words(names: "Namespace", text: str) -> list[str]:
+def _words(names: Names, text: str) -> list[str]:
     return [] if names.is_state(text.strip()) else re.findall(syntax.NAME, text)
 
 
-def _end(names: "Namespace", text: str, place: Place, members: Members) -> Mass:
+def _end(names: Names, text: str, place: Place, members: Members) -> Mass:
     if names.is_state(text) and not names.shape_of(text.strip("\"'")):
         return names.plain_state(text.strip("\"'"))
-    reader = names.reader(place, text)
+    reader = Reader(names, names.formula(place, text), Budget())
     name = reader.formula.spelled(syntax.split(reader.formula.tree)[0])
     is_position = text.isdecimal() or (members.indices and not names.named)
     if not (names.is_state(name) or is_position) and any(map(names.is_state, names.declared)):
@@ -82,7 +80,7 @@ def _end(names: "Namespace", text: str, place: Place, members: Members) -> Mass:
     return state(reader, reader.formula.tree, Scope("a key").over(members))
 
 
-def _in_range(names: "Namespace", end: Mass, members: Members) -> np.ndarray:
+def _in_range(names: Names, end: Mass, members: Members) -> np.ndarray:
     kept = np.ones(len(members), dtype=bool)
     shape = (names.size,) if end.name == "m" else names.shape_of(end.name)
     for subscript, size in zip(end.subscripts, shape, strict=True):
@@ -98,5 +96,5 @@ def _in_range(names: "Namespace", end: Mass, members: Members) -> np.ndarray:
     return kept
 
 
-def _listed(names: "Namespace", formula: sp.Expr, members: Members) -> np.ndarray:
+def _listed(names: Names, formula: sp.Expr, members: Members) -> np.ndarray:
     return names.evaluator(formula).listed(formula, members)

@@ -36,7 +36,6 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
     )
     bounds = sp.Tuple(*(x for control in parts.controls for x in (control.lower, control.upper)))
     form = Form(
-        named=names.named,
         states=states,
         families=names.families,
         controls=parts.controls,

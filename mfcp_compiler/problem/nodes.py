@@ -1,10 +1,9 @@
-"""What a lowered formula is made of: six nodes of our own, and a table of SymPy's.
+"""What a lowered formula is made of: SymPy's operations, and six nodes of our own.
 
 The only bare symbols are the time `t` and indices. Every name that the user declared is the first
 argument of an `Entry`, so it can collide with neither.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
@@ -113,50 +112,3 @@ class EdgeSum(Total):
 
 def free_indices(formula: sp.Basic) -> set[sp.Symbol]:
     return {symbol for symbol in formula.free_symbols if symbol.is_integer}
-
-
-@dataclass(frozen=True)
-class Operation:
-    """A SymPy node that may stand in a lowered formula."""
-
-    node: type
-    array: str
-    """Its name in NumPy and in jax.numpy. More than two arguments are folded from the left."""
-    spellings: tuple[str, ...] = ()
-    """The names by which a formula calls it."""
-    arity: int | None = 1
-    """None means two or more."""
-    smooth: bool = True
-
-
-OPERATIONS = {
-    operation.node: operation
-    for operation in (
-        Operation(sp.Add, "add", arity=None),
-        Operation(sp.Mul, "multiply", arity=None),
-        Operation(sp.Pow, "power", arity=2),
-        Operation(sp.exp, "exp", ("exp",)),
-        Operation(sp.log, "log", ("log",)),
-        Operation(sp.sin, "sin", ("sin",)),
-        Operation(sp.cos, "cos", ("cos",)),
-        Operation(sp.tan, "tan", ("tan",)),
-        Operation(sp.sinh, "sinh", ("sinh",)),
-        Operation(sp.cosh, "cosh", ("cosh",)),
-        Operation(sp.tanh, "tanh", ("tanh",)),
-        Operation(sp.Abs, "abs", ("Abs", "abs"), smooth=False),
-        Operation(sp.Max, "maximum", ("Max", "max"), arity=None, smooth=False),
-        Operation(sp.Min, "minimum", ("Min", "min"), arity=None, smooth=False),
-        Operation(sp.Mod, "mod", ("Mod",), arity=2, smooth=False),
-        Operation(sp.floor, "floor", ("floor",), smooth=False),
-        Operation(sp.Eq, "equal", ("Eq",), arity=2, smooth=False),
-        Operation(sp.Ne, "not_equal", ("Ne",), arity=2, smooth=False),
-        Operation(sp.Lt, "less", arity=2, smooth=False),
-        Operation(sp.Le, "less_equal", arity=2, smooth=False),
-        Operation(sp.Gt, "greater", arity=2, smooth=False),
-        Operation(sp.Ge, "greater_equal", arity=2, smooth=False),
-        Operation(sp.And, "logical_and", ("And",), arity=None, smooth=False),
-        Operation(sp.Or, "logical_or", ("Or",), arity=None, smooth=False),
-        Operation(sp.Not, "logical_not", ("Not",), smooth=False),
-    )
-}
-"""With `Piecewise`, numbers, true and false, these are all of SymPy that lowering produces."""

@@ -1,7 +1,7 @@
 """The value of an entry of [parameters]."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,16 +9,14 @@ from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem import limits, nodes
 from mfcp_compiler.problem.declarations import Declaration
 from mfcp_compiler.problem.form import Members, TimeSeries
+from mfcp_compiler.problem.names import Names
 from mfcp_compiler.problem.scope import Scope
 from mfcp_compiler.problem.source import Place
-
-if TYPE_CHECKING:
-    from mfcp_compiler.problem.namespace import Namespace
 
 SERIES_KEYS = ("t", "values", "interp")
 
 
-def parameter_value(names: "Namespace", declared: Declaration) -> np.ndarray | TimeSeries | None:
+def parameter_value(names: Names, declared: Declaration) -> np.ndarray | TimeSeries | None:
     """None for a formula to substitute: one that varies in time, or has too many entries."""
     place, members = declared.place, names.members(declared.indices)
     if isinstance(place.value, dict):
@@ -35,7 +33,7 @@ def parameter_value(names: "Namespace", declared: Declaration) -> np.ndarray | T
     return array
 
 
-def numbers(names: "Namespace", place: Place, value: Any) -> np.ndarray:
+def numbers(names: Names, place: Place, value: Any) -> np.ndarray:
     """Nested lists of numbers and formulas, as an array."""
     if isinstance(value, np.ndarray):
         array = value
@@ -53,7 +51,7 @@ def numbers(names: "Namespace", place: Place, value: Any) -> np.ndarray:
     return array
 
 
-def _tabulated(names: "Namespace", place: Place, members: Members) -> np.ndarray | None:
+def _tabulated(names: Names, place: Place, members: Members) -> np.ndarray | None:
     if math.prod(members.shape) > limits.STORED_ENTRIES:
         return None
     formula = names.read(place, Scope("a parameter", time=nodes.t, infinite=True), members)
@@ -65,7 +63,7 @@ def _tabulated(names: "Namespace", place: Place, members: Members) -> np.ndarray
     return array
 
 
-def _series(names: "Namespace", place: Place) -> TimeSeries:
+def _series(names: Names, place: Place) -> TimeSeries:
     table = place.value
     for key, entry in place.entries():
         if key not in SERIES_KEYS:

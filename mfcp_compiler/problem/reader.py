@@ -3,20 +3,18 @@
 import ast
 import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import sympy as sp
 
 from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem import algebra, limits, nodes, syntax
+from mfcp_compiler.problem.names import Names
+from mfcp_compiler.problem.operations import OPERATIONS
 from mfcp_compiler.problem.references import resolve
 from mfcp_compiler.problem.scope import Scope
 from mfcp_compiler.problem.source import LocatedError
 
-if TYPE_CHECKING:
-    from mfcp_compiler.problem.namespace import Namespace
-
-_CALLS = {name: op for op in nodes.OPERATIONS.values() for name in op.spellings}
+_CALLS = {name: op for op in OPERATIONS.values() for name in op.spellings}
 FUNCTIONS = (*_CALLS, "sqrt", "Piecewise", "Sum", "sum")
 _SUM_USAGE = "Sum needs an index. Write Sum(x, k) or Sum(x, (k, first, last))."
 _LOGIC = {ast.And: sp.And, ast.BitAnd: sp.And, ast.Or: sp.Or, ast.BitOr: sp.Or}
@@ -38,11 +36,14 @@ class Budget:
     depth: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reader:
-    names: "Namespace"
-    formula: syntax.Formula
+    names: Names
+    formula: syntax.Parsed
     budget: Budget
+
+    def substituted(self, formula: syntax.Parsed, scope: Scope) -> sp.Basic:
+        return replace(self, formula=formula).read(formula.tree, scope)
 
     def read(self, node: ast.expr, scope: Scope) -> sp.Basic:
         """A number or a condition."""

@@ -2,7 +2,7 @@
 
 import ast
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import sympy as sp
@@ -11,17 +11,26 @@ from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem import algebra, nodes, syntax
 from mfcp_compiler.problem.declarations import Declaration
 from mfcp_compiler.problem.form import TimeSeries, position
+from mfcp_compiler.problem.names import Names
 from mfcp_compiler.problem.nodes import Control, Mass, Parameter, Series
 from mfcp_compiler.problem.scope import Scope
-
-if TYPE_CHECKING:
-    from mfcp_compiler.problem.reader import Reader
 
 CONSTANTS = {"pi": sp.pi, "True": sp.true, "False": sp.false, "inf": sp.oo, "oo": sp.oo}
 CONSTANTS |= {"π": sp.pi, "true": sp.true, "false": sp.false}
 
 
-def resolve(reader: "Reader", node: ast.expr, scope: Scope) -> sp.Basic:
+class Reading(Protocol):
+    """The reader of the formula in which a name stands."""
+
+    names: Names
+    formula: syntax.Parsed
+
+    def number(self, node: ast.expr, scope: Scope) -> sp.Expr: ...
+
+    def substituted(self, formula: syntax.Parsed, scope: Scope) -> sp.Basic: ...
+
+
+def resolve(reader: Reading, node: ast.expr, scope: Scope) -> sp.Basic:
     base, subscripts = syntax.split(node)
     name, names = reader.formula.spelled(base), reader.names
     if not isinstance(base, ast.Name):
@@ -45,7 +54,7 @@ def resolve(reader: "Reader", node: ast.expr, scope: Scope) -> sp.Basic:
     return value
 
 
-def state(reader: "Reader", node: ast.expr, scope: Scope) -> Mass:
+def state(reader: Reading, node: ast.expr, scope: Scope) -> Mass:
     """A state by its name, by its family and subscripts, or by its position."""
     names, (base, subscripts) = reader.names, syntax.split(node)
     name, spelled = reader.formula.spelled(base), reader.formula.spelled(node)
@@ -57,7 +66,7 @@ def state(reader: "Reader", node: ast.expr, scope: Scope) -> Mass:
     return Mass.of("m", *_subscripts(reader, "m", [node], (names.size,), scope))
 
 
-def _mass(reader: "Reader", subscripts: list[ast.expr], scope: Scope) -> Mass:
+def _mass(reader: Reading, subscripts: list[ast.expr], scope: Scope) -> Mass:
     if not scope.masses:
         remedy = " Move it to [define]." * (scope.what == "a parameter")
         raise ProblemError(f"{scope.what} cannot depend on m.{remedy}")
@@ -66,7 +75,7 @@ def _mass(reader: "Reader", subscripts: list[ast.expr], scope: Scope) -> Mass:
     return state(reader, subscripts[0], scope)
 
 
-def _edge_control(reader: "Reader", subscripts: list[ast.expr], scope: Scope) -> Control:
+def _edge_control(reader: Reading, subscripts: list[ast.expr], scope: Scope) -> Control:
     if not scope.controls:
         raise ProblemError(f"{scope.what} cannot depend on the control a")
     index = scope.bindings.get(reader.formula.spelled(subscripts[0])) if subscripts else None
@@ -79,7 +88,7 @@ def _edge_control(reader: "Reader", subscripts: list[ast.expr], scope: Scope) ->
 
 
 def _declared(
-    reader: "Reader", declared: Declaration, subscripts: list[ast.expr], scope: Scope
+    reader: Reading, declared: Declaration, subscripts: list[ast.expr], scope: Scope
 ) -> sp.Basic:
     name, names = declared.name, reader.names
     if declared.kind == "index":
@@ -114,7 +123,7 @@ def _parameter(name: str, value: np.ndarray, subscripts: list[sp.Expr], scope: S
 
 
 def _substituted(
-    reader: "Reader", declared: Declaration, subscripts: list[ast.expr], scope: Scope
+    reader: Reading, declared: Declaration, subscripts: list[ast.expr], scope: Scope
 ) -> sp.Basic:
     name = declared.name
     if name in scope.expanding:
@@ -127,11 +136,10 @@ def _substituted(
     arguments = _subscripts(reader, name, subscripts, shape, scope)
     bindings = {**scope.bindings, **dict(zip(declared.indices, arguments, strict=True))}
     inside = replace(scope, bindings=bindings, expanding=(*scope.expanding, name))
-    formula = reader.names.formula(declared.place)
-    return replace(reader, formula=formula).read(formula.tree, inside)
+    return reader.substituted(reader.names.formula(declared.place), inside)
 
 
-def _built_in(reader: "Reader", name: str, scope: Scope) -> sp.Basic:
+def _built_in(reader: Reading, name: str, scope: Scope) -> sp.Basic:
     if name == "t":
         return _time(scope, "t")
     if name in ("T", "M", "d"):
@@ -154,7 +162,7 @@ def _time(scope: Scope, what: str) -> sp.Expr:
 
 
 def _subscripts(
-    reader: "Reader", name: str, given: list[ast.expr], shape: tuple[int | None, ...], scope: Scope
+    reader: Reading, name: str, given: list[ast.expr], shape: tuple[int | None, ...], scope: Scope
 ) -> list[sp.Expr]:
     if len(given) != len(shape):
         wanted = {0: "no subscript", 1: "one subscript"}.get(len(shape), f"{len(shape)} subscripts")

@@ -37,7 +37,7 @@ _STRAY_HINTS = {
 
 
 @dataclass(frozen=True)
-class Formula:
+class Parsed:
     text: str
     tree: ast.expr
     place: Place
@@ -49,7 +49,7 @@ class Formula:
         return _error(self.text, self.place, node.col_offset, cause, remedy)
 
 
-def parse(text: str, place: Place) -> Formula:
+def parse(text: str, place: Place) -> Parsed:
     if len(text) > limits.FORMULA_LENGTH:
         raise place.error(
             f"a formula of {len(text):,} characters is past the limit of "
@@ -61,7 +61,7 @@ def parse(text: str, place: Place) -> Formula:
     masked = _masked(text, place)
     try:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-            return Formula(text, ast.parse(masked, mode="eval").body, place)
+            return Parsed(text, ast.parse(masked, mode="eval").body, place)
     except SyntaxError as error:
         column = (error.offset or len(text)) - 1
         cause = error.msg if "(" in error.msg or "[" in error.msg or "'" in error.msg else ""

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mfcp_compiler.flow.follow import Flow
-from mfcp_compiler.flow.plan import Plan
 from mfcp_compiler.model import Model
+from mfcp_compiler.planning.plan import Plan
 from mfcp_compiler.report.chart import (
     COLOURS,
     FONT,

@@ -14,7 +14,7 @@ from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.presentation import formulas
-from mfcp_compiler.report.agents import agents_chart
+from mfcp_compiler.report.agent_charts import agents_chart
 from mfcp_compiler.report.chart import Chart
 from mfcp_compiler.report.controls import control_chart
 from mfcp_compiler.report.flows import flow_chart
@@ -22,7 +22,7 @@ from mfcp_compiler.report.losses import loss_chart
 from mfcp_compiler.report.mathml import mathml
 from mfcp_compiler.report.value import value_chart
 from mfcp_compiler.runs.solution import Solution
-from mfcp_compiler.runs.verification import feedback
+from mfcp_compiler.verify.measurement import feedback
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.tri import Triangulation
 
-from mfcp_compiler.flow.region import Region
 from mfcp_compiler.report.chart import FONT, Table, label, mass_columns, plain
+from mfcp_compiler.runs.region import Region
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
 _TABULATED_STATES = 32
@@ -106,7 +106,7 @@ def _nodes(region: Region) -> int:
 def _lines(region: Region) -> Iterator[tuple[str, np.ndarray]]:
     """Laws to head for from the initial one, with the same conserved masses."""
     model, starts = region.model, region.starts
-    yield "towards the even law", (starts.masses / np.bincount(starts.block))[starts.block]
+    yield "towards the even law", (starts.masses / np.bincount(starts.component))[starts.component]
     graph = model.graph
     fullest = np.argsort(-model.initial[graph.source], kind="stable")[:8]
     for k, (i, j) in enumerate(zip(graph.source[fullest], graph.target[fullest], strict=True)):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from mfcp_compiler.flow.agents import Convergence
+from mfcp_compiler.agents.optimum import Convergence
+from mfcp_compiler.agents.simulate import Simulation
 from mfcp_compiler.flow.follow import Flow
-from mfcp_compiler.flow.plan import Plan
-from mfcp_compiler.flow.simulate import Simulation
 from mfcp_compiler.model import Model
+from mfcp_compiler.planning.plan import Plan
 
 Columns = dict[str, np.ndarray]
 

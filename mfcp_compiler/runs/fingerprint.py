@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.codegen import CompiledModel
+from mfcp_compiler.definition import Problem
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
-from mfcp_compiler.problem import Problem
 from mfcp_compiler.runs.folder import Arrays, Record
 
 PROBES = 32
@@ -30,8 +30,8 @@ def fingerprint(model: Model) -> dict[str, np.ndarray]:
         m = jax.nn.softmax(4 * _scatter(k, (model.size,)))
         u = _scatter(k + PROBES, lower.shape) * (upper - lower) + lower
         return {
-            "rates": model.drift(t, m, u) @ _scatter(k + 2 * PROBES, m.shape),
-            "running cost": model.running_cost(t, m, u),
+            "rates": model.field(t, m, u).drift @ _scatter(k + 2 * PROBES, m.shape),
+            "running cost": model.field(t, m, u).cost,
             "terminal cost": model.terminal_cost(m),
             "domain": jnp.asarray(model.domain(m) if model.domain else True),
         }
@@ -85,7 +85,7 @@ def _alike(a: Any, b: Any) -> bool:
 
 def _scatter(k: Array, shape: tuple[int, ...]) -> Array:
     """Irregular numbers in (0, 1) that, unlike random ones, no library version changes."""
-    place = jnp.arange(1.0, np.prod(shape, dtype=int) + 1).reshape(shape)
+    place = jnp.arange(1.0, np.prod(shape) + 1.0).reshape(shape)
     return 0.5 + 0.49 * jnp.sin((k + 1) * (1 + jnp.sqrt(2 * place + 1)) * 7)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from mfcp_compiler.dgm import Checkpoint, Settings, default_steps
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
-from mfcp_compiler.runs.verification import short_seconds
+from mfcp_compiler.verify.measurement import short_seconds
 
 ACCEPT = 1e-2
 """The value error and regret up to which a run is accepted, unless the user says otherwise."""

@@ -17,13 +17,14 @@ from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.dgm import Checkpoint, ValueFunction, value_function
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.region import Region
 from mfcp_compiler.model import Model, use_float64
+from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
 from mfcp_compiler.runs.migration import training_record
-from mfcp_compiler.runs.verdict import Verdict
+from mfcp_compiler.runs.region import Region
 from mfcp_compiler.tables import checked_points
+from mfcp_compiler.verify.verdict import Verdict
 
 Law = ArrayLike | Mapping[str, float] | str
 PathLike = str | os.PathLike[str]
@@ -88,7 +89,8 @@ class Solution:
         times, laws = np.atleast_1d(times), np.atleast_2d(laws)
         self.region.require(laws)
         most = max(1, CHUNK // max(numbers, 32 * self.model.size))
-        batch = _in_chunks(partial(self._batched, quantity, self.network), times, laws, most)
+        size = next((n for n in (1, 16, 256) if len(times) <= n <= most), min(most, 4096))
+        batch = in_batches(partial(self._batched, quantity, self.network), size, times, laws)
         return jax.tree.map(lambda x: x[0], batch) if single else batch
 
     @cached_property
@@ -138,20 +140,6 @@ def from_data(
     return Solution(model, Checkpoint(training_record(record), archives["weights"]), verdict)
 
 
-def _in_chunks(function: Callable, t: np.ndarray, m: np.ndarray, most: int) -> Any:
-    """Apply a batched function, padding to a few sizes so that few programs are compiled."""
-    n = len(t)
-    size = next((size for size in (1, 16, 256) if n <= size <= most), min(most, 4096))
-    shapes = jax.eval_shape(function, np.zeros(size), np.zeros((size, m.shape[1])))
-    whole = jax.tree.map(lambda x: np.empty((n, *x.shape[1:]), x.dtype), shapes)
-    for first in range(0, n, size):
-        rows = np.minimum(np.arange(first, first + size), n - 1)
-        chunk = function(t[rows], m[rows])
-        for target, part in zip(jax.tree.leaves(whole), jax.tree.leaves(chunk), strict=True):
-            target[first : first + size] = np.asarray(part)[: n - first]
-    return whole
-
-
 def _value(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:
     return network.value(t, m)
 
@@ -161,7 +149,7 @@ def _gradient(model: Model, network: ValueFunction, t: Array, m: Array) -> Array
 
 
 def _rates(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:
-    return model.graph.matrix(model.rates(t, m + model.floor, network.control(t, m)))
+    return model.graph.matrix(model.field(t, m, network.control(t, m)).rates)
 
 
 def _controls(model: Model, network: ValueFunction, t: Array, m: Array) -> dict[str, Array]:

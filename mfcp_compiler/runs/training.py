@@ -15,10 +15,10 @@ from mfcp_compiler.dgm import Checkpoint, Progress, Settings, fit
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, use_float64
-from mfcp_compiler.runs import verification
 from mfcp_compiler.runs.folder import claimed, holds_run, read_run, write_run
 from mfcp_compiler.runs.job import ACCEPT, Job
 from mfcp_compiler.runs.solution import PathLike, Solution, from_data, to_data
+from mfcp_compiler.verify import measurement
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class Rounds:
 
     def _measure(self, solution: Solution) -> Solution:
         log.info("Measuring the error from fresh starts.")
-        verdict = verification.verify(
+        verdict = measurement.verify(
             self.model,
             solution.network,
             seconds=self.job.measuring_seconds(self.model),

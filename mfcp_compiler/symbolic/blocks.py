@@ -68,11 +68,11 @@ def _linked(form: Form, terms: list[Term]) -> list[list[ControlFamily]]:
 def _block(form: Form, families: list[ControlFamily], terms: list[Term]) -> Block:
     rank = min(len(family.members.shape) for family in families)
     axes = tuple(axis for axis in range(rank) if _repeats_along(axis, families, terms))
-    indices = list(indices_of(form, families[0].members).items())
+    indices = list(indices_of(families[0].members).items())
     over = dict(indices[axis] for axis in axes)
     single = len(families) == 1 and len(axes) == rank
     terms = [_aligned(term, axes, over) for term in terms]
-    shared = form.named and not _is_owned(form, terms, over)
+    shared = not (families[0].members.neighbours or _is_owned(form, terms, over))
     if not shared:
         terms = [replace(term, state=None) for term in terms]
     gain = _by_shape(terms) if single else _by_state(terms)

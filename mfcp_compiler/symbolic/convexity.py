@@ -9,7 +9,7 @@ import sympy as sp
 
 from mfcp_compiler.symbolic.calculus import derivative, factored
 from mfcp_compiler.symbolic.intervals import box_of, is_sum, span
-from mfcp_compiler.symbolic.pieces import JUMPS, KINKS, singular_arguments
+from mfcp_compiler.symbolic.pieces import BREAKS, KINKS, singular_arguments
 from mfcp_compiler.symbolic.sup import Objective, Range, Ranges
 
 
@@ -40,7 +40,7 @@ class Prover:
                 return all(map(self.smooth, base.args))
             if q.low < 1 and self._span(base).low <= 0 and not self._affine(base):
                 return False
-        return not isinstance(expr, KINKS + JUMPS) and all(map(self.smooth, expr.args))
+        return not isinstance(expr, KINKS + BREAKS) and all(map(self.smooth, expr.args))
 
     def _varies(self, expr: sp.Basic) -> bool:
         return expr.has(*self.controls)
@@ -168,7 +168,7 @@ def _outside_sums(expr: sp.Expr, old: sp.Expr, new: sp.Symbol) -> sp.Expr:
 
 def _is_regular(expr: sp.Expr, x: sp.Symbol, ranges: Ranges) -> bool:
     """Whether `expr` is real and smooth inside the range of x."""
-    if any(node.has(x) for node in expr.atoms(*KINKS, *JUMPS)):
+    if any(node.has(x) for node in expr.atoms(*KINKS, *BREAKS)):
         return False
     singular = singular_arguments(expr, x, ranges)
     return all(span(s, ranges).low >= 0 and not s.diff(x).has(x) for s in singular)

@@ -9,21 +9,10 @@ import numpy as np
 import sympy as sp
 
 from mfcp_compiler.problem.nodes import RangeSum, Total
+from mfcp_compiler.problem.operations import OPERATIONS
 from mfcp_compiler.symbolic.sup import Objective, Range, Ranges
 
 _FOLDS: dict[type, Callable[[Iterable[float]], float]] = {sp.Add: sum, sp.Max: max, sp.Min: min}
-_INCREASING: dict[type, tuple[Callable[[float], float], Range]] = {
-    sp.exp: (np.exp, Range()),
-    sp.log: (np.log, Range(0.0)),
-    sp.sinh: (np.sinh, Range()),
-    sp.tanh: (np.tanh, Range()),
-    sp.asinh: (np.arcsinh, Range()),
-    sp.acosh: (np.arccosh, Range(1.0)),
-    sp.atanh: (np.arctanh, Range(-1.0, 1.0)),
-    sp.floor: (np.floor, Range()),
-    sp.sign: (np.sign, Range()),
-}
-"""Each increasing function's numeric form and domain."""
 
 
 def span(expr: sp.Basic, ranges: Ranges) -> Range:
@@ -90,9 +79,8 @@ def _combine(function: type, args: list[Range]) -> Range:
             return _cosine(x)
         case sp.Mod, [_, divisor]:
             return _hull([0.0, *divisor])
-        case _, [x] if function in _INCREASING:
-            numeric, domain = _INCREASING[function]
-            return _hull(map(numeric, np.clip(x, *domain)))
+        case _, [x] if (known := OPERATIONS.get(function)) and known.rises_on:
+            return _hull(getattr(np, known.array)(np.clip(x, *known.rises_on)))
     return Range()
 
 

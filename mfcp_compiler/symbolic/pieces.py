@@ -6,12 +6,13 @@ from itertools import combinations
 
 import sympy as sp
 
+from mfcp_compiler.problem.operations import of_kind
 from mfcp_compiler.symbolic.deadline import GaveUp
 from mfcp_compiler.symbolic.intervals import span
 from mfcp_compiler.symbolic.sup import Ranges
 
-KINKS = (sp.Abs, sp.Max, sp.Min)
-JUMPS = (sp.Piecewise, sp.floor, sp.Mod)
+KINKS = of_kind("kink")
+BREAKS = (sp.Piecewise, *of_kind("jump"))
 MOST_PIECES = 256
 
 
@@ -21,26 +22,26 @@ class Pieces:
     """The gain equals one of these at each control."""
     kinks: tuple[sp.Expr, ...]
     """The gain may have a corner where one of these is zero."""
-    jumps: tuple[sp.Expr, ...]
+    breaks: tuple[sp.Expr, ...]
     """The gain may jump, have a pole or stop being real where one of these is zero."""
 
 
 def cut(gain: sp.Expr, x: sp.Symbol, ranges: Ranges) -> Pieces:
     kinks: list[sp.Expr] = []
-    smooth, jumps, waiting = [], [], [gain]
+    smooth, breaks, waiting = [], [], [gain]
     while waiting:
         piece = waiting.pop()
         node = _innermost_switch(piece, x)
         if node is None:
             smooth.append(piece)
-            jumps += singular_arguments(piece, x, ranges)
+            breaks += singular_arguments(piece, x, ranges)
             continue
         branches, switches = _branches(node, ranges)
-        (kinks if isinstance(node, KINKS) else jumps).extend(switches)
+        (kinks if isinstance(node, KINKS) else breaks).extend(switches)
         waiting += [_on_branch(piece, node, branch) for branch in reversed(branches)]
         if len(smooth) + len(waiting) > MOST_PIECES:
             raise GaveUp(f"the cost has more than {MOST_PIECES} smooth pieces")
-    return Pieces(*(tuple(dict.fromkeys(found)) for found in (smooth, kinks, jumps)))
+    return Pieces(*(tuple(dict.fromkeys(found)) for found in (smooth, kinks, breaks)))
 
 
 def singular_arguments(expr: sp.Expr, x: sp.Symbol, ranges: Ranges) -> list[sp.Expr]:
@@ -67,7 +68,7 @@ def _singular_argument(node: sp.Basic, ranges: Ranges) -> sp.Expr:
 
 def _innermost_switch(expr: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
     nodes = sp.postorder_traversal(expr)
-    return next((node for node in nodes if isinstance(node, KINKS + JUMPS) and node.has(x)), None)
+    return next((node for node in nodes if isinstance(node, KINKS + BREAKS) and node.has(x)), None)
 
 
 def _on_branch(piece: sp.Expr, node: sp.Expr, branch: sp.Expr) -> sp.Expr:

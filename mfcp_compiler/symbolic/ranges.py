@@ -13,10 +13,10 @@ from mfcp_compiler.symbolic.intervals import span
 from mfcp_compiler.symbolic.sup import Range
 
 
-def indices_of(form: Form, members: Members) -> Over:
+def indices_of(members: Members) -> Over:
     """The whole grid of a family's indices. In an indexed problem, j runs over neighbours."""
     sizes = zip(members.indices, members.shape, strict=True)
-    return {k: None if k == j and not form.named else range(size) for k, size in sizes}
+    return {k: None if k == j and members.neighbours else range(size) for k, size in sizes}
 
 
 def needed(formula: sp.Basic, over: Over) -> Over:
@@ -49,9 +49,7 @@ def is_singular_on_faces(form: Form) -> bool:
     """Whether a formula divides by, or takes the logarithm of, what a zero mass can make 0."""
     formulas = [(edge.rate, edge.members) for edge in form.edges]
     formulas += [(cost.formula, cost.members) for cost in (*form.running, *form.terminal)]
-    return any(
-        _is_singular(form, formula, indices_of(form, members)) for formula, members in formulas
-    )
+    return any(_is_singular(form, formula, indices_of(members)) for formula, members in formulas)
 
 
 def _is_singular(form: Form, node: sp.Basic, over: Over) -> bool:

@@ -11,6 +11,7 @@ from itertools import combinations
 
 import sympy as sp
 
+from mfcp_compiler.problem.operations import OPERATIONS, of_kind
 from mfcp_compiler.symbolic.calculus import factored, is_small, terms
 from mfcp_compiler.symbolic.deadline import GaveUp, in_time
 from mfcp_compiler.symbolic.intervals import span
@@ -20,15 +21,7 @@ Roots = list[sp.Expr] | None
 """None where a method does not apply."""
 
 _HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh)
-_PERIODIC = (sp.sin, sp.cos, sp.tan)
 _SIMPLE_RATIOS = {sp.Rational(p, q) for p in range(-3, 4) for q in range(1, 4)}
-_INVERSES = {
-    sp.exp: lambda y: [sp.log(y)],
-    sp.log: lambda y: [sp.exp(y)],
-    sp.sinh: lambda y: [sp.asinh(y)],
-    sp.cosh: lambda y: [-sp.acosh(y), sp.acosh(y)],
-    sp.tanh: lambda y: [sp.atanh(y)],
-}
 
 
 @dataclass(frozen=True)
@@ -97,8 +90,8 @@ class Solver:
             inner, values = shape.base, self._bases(shape, value)
         elif shape.is_Pow and not shape.base.has(self.x):
             inner, values = shape.exp, [sp.log(value) / sp.log(shape.base)]
-        elif shape.func in _INVERSES:
-            inner, values = shape.args[0], _INVERSES[shape.func](value)
+        elif (known := OPERATIONS.get(shape.func)) and known.inverses:
+            inner, values = shape.args[0], known.inverses(value)
         else:
             return None
         return self._zeros_of_any(inner - value for value in _real(values))
@@ -202,7 +195,7 @@ def _obstacle(expr: sp.Expr, x: sp.Symbol) -> str | None:
     """Why `solveset` would not give a finite set of real formulas."""
     functions = {node for node in expr.atoms(sp.Function) if node.has(x)}
     powers = {node for node in expr.atoms(sp.Pow) if node.has(x)}
-    if any(isinstance(node, _PERIODIC) for node in functions):
+    if any(isinstance(node, of_kind("periodic")) for node in functions):
         return "a periodic term gives the equation for the maximiser infinitely many roots"
     if expr.is_rational_function(x):
         return "the equation for the maximiser is a polynomial of degree three or more"

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import sympy as sp
 
-from mfcp_compiler.symbolic.assumptions import weakest
 from mfcp_compiler.symbolic.calculus import derivative, terms
 from mfcp_compiler.symbolic.convexity import Prover, is_concave
 from mfcp_compiler.symbolic.deadline import GaveUp
 from mfcp_compiler.symbolic.growth import may_be_infinite
 from mfcp_compiler.symbolic.intervals import box_of, ranges_of, span
 from mfcp_compiler.symbolic.pieces import cut
+from mfcp_compiler.symbolic.premises import weakest
 from mfcp_compiler.symbolic.roots import all_zeros, direct_zeros
 from mfcp_compiler.symbolic.sup import (
     Candidates,
@@ -162,7 +162,7 @@ def _critical_points(objective: Objective, find: RootFinder) -> tuple[Points, Po
     pieces = cut(objective.gain, x, ranges_of(objective))
     slopes = dict.fromkeys(derivative(piece, x) for piece in pieces.smooth)
     points = _zeros([*slopes, *pieces.kinks], objective, find)
-    edges = _zeros(pieces.jumps, objective, find)
+    edges = _zeros(pieces.breaks, objective, find)
     known = (*edges, objective.lower, objective.upper)
     return tuple(point for point in points if point not in known), edges
 
@@ -183,7 +183,7 @@ def _landmarks(objective: Objective) -> tuple[Points, Points]:
     nodes = sp.ordered({n for piece in pieces.smooth for n in piece.atoms(sp.Function, sp.Pow)})
     inner = [n.args[0] for n in nodes if not (n.is_Pow and n.exp.is_Integer and n.exp > 0)]
     centres = [*pieces.kinks, *inner, *(derivative(expr, x) for expr in inner)]
-    return _zeros(centres, objective, find), _zeros(pieces.jumps, objective, find)
+    return _zeros(centres, objective, find), _zeros(pieces.breaks, objective, find)
 
 
 def _zeros(expressions: Iterable[sp.Expr], objective: Objective, find: RootFinder) -> Points:

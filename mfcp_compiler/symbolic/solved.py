@@ -172,7 +172,7 @@ def _objective(
 
 
 def _box(form: Form, family: ControlFamily) -> Range:
-    over = indices_of(form, family.members)
+    over = indices_of(family.members)
     return Range(range_of(form, family.lower, over).low, range_of(form, family.upper, over).high)
 
 

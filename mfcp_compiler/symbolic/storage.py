@@ -7,24 +7,16 @@ import sympy as sp
 from sympy.functions.elementary.piecewise import ExprCondPair
 
 from mfcp_compiler.problem import nodes
+from mfcp_compiler.problem.operations import OPERATIONS
 from mfcp_compiler.symbolic.blocks import Block
 from mfcp_compiler.symbolic.formulas import Paid, Price
 from mfcp_compiler.symbolic.solved import Assumption, SolvedBlock
 from mfcp_compiler.symbolic.sup import Candidates, Formula, Numeric, Objective, Range
 
-ARRAY_NAMES = {node: operation.array for node, operation in nodes.OPERATIONS.items()} | {
-    sp.sign: "sign",
-    sp.asinh: "arcsinh",
-    sp.acosh: "arccosh",
-    sp.atanh: "arctanh",
-    sp.ITE: "where",
-}
-"""The operations that formulas and the rules' answers may hold, with their names in jax.numpy."""
-
 _ENTRIES = (nodes.Parameter, nodes.Control, nodes.Mass, nodes.Series, Price, Paid)
 _NODES = {
     node.__name__: node
-    for node in (*ARRAY_NAMES, *_ENTRIES, nodes.RangeSum, nodes.EdgeSum, sp.Piecewise)
+    for node in (*OPERATIONS, *_ENTRIES, nodes.RangeSum, nodes.EdgeSum, sp.Piecewise)
 }
 _CONSTANTS = {str(x): x for x in (sp.pi, sp.E, sp.oo, -sp.oo, sp.nan, sp.true, sp.false)}
 _SYMBOLS = {"index": {"integer": True}, "real": {"real": True}, "name": {}}

@@ -47,7 +47,7 @@ def gain_terms(form: Form) -> list[Term]:
     return [
         term
         for n, (members, state, weight, shape) in enumerate([*moves, *costs])
-        for term in _separated(Term(*_extent(form, members, n), state, weight, shape))
+        for term in _separated(Term(*_extent(members, n), state, weight, shape))
     ]
 
 
@@ -67,7 +67,7 @@ def with_memberships(form: Form) -> Form:
     for n, members in enumerate(
         [x.members for x in form.edges] + [x.members for x in form.running]
     ):
-        if form.named and box(members) is None:
+        if not members.neighbours and box(members) is None:
             table = tables[_membership(n)] = np.zeros(members.shape)
             table[tuple(members.columns().values())] = 1
     return replace(form, parameters={**form.parameters, **tables})
@@ -85,9 +85,9 @@ def _membership(n: int) -> str:
     return f"in family {n}"
 
 
-def _extent(form: Form, members: Members, n: int) -> tuple[Over, tuple[sp.Basic, ...]]:
-    grid = indices_of(form, members)
-    if not form.named:
+def _extent(members: Members, n: int) -> tuple[Over, tuple[sp.Basic, ...]]:
+    grid = indices_of(members)
+    if members.neighbours:
         return grid, ()
     if (ranges := box(members)) is not None:
         return ranges, ()

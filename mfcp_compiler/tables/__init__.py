@@ -1,7 +1,7 @@
 """Laws, points and CSV files, read as people write them. It needs only NumPy."""
 
-from mfcp_compiler.tables.arrays import read_array, read_series
 from mfcp_compiler.tables.laws import checked_laws, checked_points, parse_law
+from mfcp_compiler.tables.matrices import read_array, read_series
 from mfcp_compiler.tables.points import read_points, read_reference
 from mfcp_compiler.tables.sheet import read_text, write_csv
 

@@ -20,6 +20,7 @@ def assumptions(subject: Subject, seed: int) -> tuple[Finding, ...]:
     model, rng = subject.model, np.random.default_rng(seed)
 
     def per_head(t: Array, m: Array, u: Array) -> Array:
+        m = model.lifted(m)
         running = sum(model.running_costs(t, m, u).values(), jnp.zeros_like(m))
         return jnp.stack([running, model.terminal_costs(m)])
 

@@ -16,9 +16,9 @@ from hypothesis.errors import NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
 from mfcp_compiler.codegen import CompiledModel
+from mfcp_compiler.definition import Problem
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
-from mfcp_compiler.problem import Problem
 from mfcp_compiler.testing.assumptions import assumptions
 from mfcp_compiler.testing.finding import Finding
 from mfcp_compiler.testing.properties import PROPERTIES, Test

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mfcp_compiler.model.signs import bad_rate, is_negative
 from mfcp_compiler.testing.finding import brief
-from mfcp_compiler.testing.subject import RELATIVE_ERROR, Point, Subject, Sup
+from mfcp_compiler.testing.subject import RELATIVE_ERROR, Point, Response, Subject
 
 Test = Callable[[Subject, Point], None]
 
@@ -79,7 +80,7 @@ def _attained(subject: Subject, point: Point) -> None:
         raise AssertionError(f"H = {sup.hamiltonian:.10g}, but the maximiser gains {total:.10g}")
 
 
-def _grows(subject: Subject, point: Point, sup: Sup) -> None:
+def _grows(subject: Subject, point: Point, sup: Response) -> None:
     """Where the sup is said to be infinite, the gain must rise on the way to the bound."""
     bound = np.where(sup.control > 0, subject.upper, subject.lower)
     if np.isinf(bound[np.isinf(sup.control)]).all():
@@ -152,14 +153,10 @@ def _rates_not_negative(subject: Subject, point: Point) -> None:
         [subject.sup(point).control, subject.controls_at(np.vstack([*corners, shares]))]
     )
     rates = subject.rates(point.t, point.m, controls)
-    noise = 1e-12 * np.nan_to_num(abs(rates), posinf=0.0).max(initial=0)
-    if (negative := rates < -noise).any():
-        k, edge = np.unravel_index(negative.argmax(), rates.shape)
-        states, graph = subject.model.states, subject.model.graph
-        raise AssertionError(
-            f"the rate of {states[graph.source[edge]]} -> {states[graph.target[edge]]} is "
-            f"{rates[k, edge]:.10g} under the control {brief(controls[k])}"
-        )
+    largest = np.nan_to_num(abs(rates), posinf=0.0).max(initial=0)
+    for k, edge in np.argwhere(is_negative(subject.model, rates, largest, 1e-12)):
+        place = f"the control {brief(controls[k])}"
+        raise AssertionError(bad_rate(subject.model, edge, rates[k, edge], place))
 
 
 def _agrees_with_numeric(subject: Subject, point: Point) -> None:
@@ -180,7 +177,7 @@ def _agrees_with_numeric(subject: Subject, point: Point) -> None:
 
 def _terminal_matches(subject: Subject, point: Point) -> None:
     assert subject.formulas is not None
-    m = point.m + subject.model.floor
+    m = subject.model.lifted(point.m)
     terms, found = m * subject.formulas.terminal_costs(m), float(subject.terminal(point.m)[0])
     if abs(found - terms.sum()) > RELATIVE_ERROR * abs(terms).sum():
         raise AssertionError(f"G = {found:.10g}, but the formula gives {terms.sum():.10g}")

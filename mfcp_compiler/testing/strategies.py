@@ -26,8 +26,8 @@ def laws(subject: Subject) -> st.SearchStrategy[np.ndarray]:
     anchor = starts.draw(np.random.default_rng(0), 1, "uniform")[0]
 
     def law(weights: np.ndarray) -> np.ndarray:
-        weights = weights + (starts.block_masses(weights[None])[0] == 0)[starts.block]
-        m = starts.law(weights[None])[0]
+        weights = weights + (starts.component_masses(weights[None])[0] == 0)[starts.component]
+        m = starts.project(weights[None])[0]
         for share in (0, 0.25, 0.5, 0.75, 0.9):
             if starts.in_domain((inside := m + share * (anchor - m))[None])[0]:
                 return inside

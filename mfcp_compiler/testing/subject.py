@@ -14,12 +14,12 @@ from jax import Array
 
 from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.compiler import compile
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.starts import Starts
 from mfcp_compiler.model import Model, use_float64
-from mfcp_compiler.problem import Problem, load
+from mfcp_compiler.model.control_set import ControlSet
 from mfcp_compiler.testing.finding import brief
-from mfcp_compiler.testing.formulas import Formulas
+from mfcp_compiler.testing.oracle import Formulas
 
 RELATIVE_ERROR = 1e-7
 """Allowed in H, as a share of the size of its terms."""
@@ -37,7 +37,7 @@ class Point:
         return f"t = {self.t:.12g}, m = {brief(self.m)}, p = {brief(self.p)}"
 
 
-class Sup(NamedTuple):
+class Response(NamedTuple):
     """What a model answers at a point."""
 
     hamiltonian: np.ndarray  # ()
@@ -57,7 +57,7 @@ class Subject:
     def __init__(self, given: Problem | Model | str | Path, model: Model | None = None) -> None:
         use_float64()
         self.model, problem = _model_and_problem(given, model)
-        self.starts = Starts(self.model)
+        self.starts = self.model.state_space
         self._slots = _slots(self.model)
         self.lower: np.ndarray = self.model.lower.ravel()[self._slots]
         self.upper: np.ndarray = self.model.upper.ravel()[self._slots]
@@ -67,17 +67,17 @@ class Subject:
             if sizes != (self.model.size, len(self._slots)):
                 raise ProblemError("the model's states or controls are not those of the problem.")
             self.lower, self.upper = self.formulas.lower, self.formulas.upper
-        self._answers = WeakKeyDictionary[Point, Sup]()
+        self._answers = WeakKeyDictionary[Point, Response]()
         self._sup = jax.jit(_sup(self.model))
         self._gains = self.batched(_gains(self.model))
         self.rates = self.batched(
-            lambda t, m, u: self.model.graph.listed(self.model.rates(t, m, u))
+            lambda t, m, u: self.model.graph.listed(self.model.field(t, m, u).rates)
         )
         """(t, m, controls) -> (trials, edges)."""
 
-    def sup(self, point: Point) -> Sup:
+    def sup(self, point: Point) -> Response:
         if point not in self._answers:
-            self._answers[point] = Sup(*map(np.asarray, self._sup(point.t, point.m, point.p)))
+            self._answers[point] = Response(*map(np.asarray, self._sup(point.t, point.m, point.p)))
         return self._answers[point]
 
     @cached_property
@@ -99,8 +99,8 @@ class Subject:
         return jax.jit(jax.value_and_grad(self.model.terminal_cost))
 
     def gains(self, point: Point, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What each control gains, laid out as `Sup.parts`, and the size of its terms."""
-        m = point.m + self.model.floor
+        """What each control gains, laid out as `Response.parts`, and the size of its terms."""
+        m = self.model.lifted(point.m)
         if self.formulas:
             gains, sizes = self.formulas.gains(point.t, m, point.p, controls)
         else:
@@ -117,28 +117,23 @@ class Subject:
 
     def total(self, point: Point, parts: np.ndarray) -> float:
         """From the parts of H to H."""
-        return float(
-            parts[0] if self.model.shares_controls else parts @ (point.m + self.model.floor)
-        )
+        return float(parts[0] if self.model.shares_controls else parts @ self.model.lifted(point.m))
 
     def random_controls(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return self.controls_at(rng.random((count, len(self.lower))))
 
     def controls_at(self, shares: np.ndarray) -> np.ndarray:
         """The box, by shares of it from 0 to 1. An infinite side is reached ever faster."""
-        above, below = np.isfinite(self.lower), np.isfinite(self.upper)
-        low, high = np.where(above, self.lower, 0), np.where(below, self.upper, 0)
-        up, down = shares / (1.001 - shares), (1 - shares) / (shares + 0.001)
-        inside = np.minimum(low + shares * (high - low), high)
-        return np.select([above & below, above, below], [inside, low + up, high - down], up - down)
+        ample = 1 / (0.001 + np.minimum(shares, 1 - shares))
+        return ControlSet(self.lower, self.upper, ample).sample(shares)
 
     def batched(self, function: Callable) -> Callable:
         """A model's function (t, m, u, *rest), for NumPy and for many controls (trials, n)."""
-        base = np.clip(0.0, self.model.lower, self.model.upper).astype(float)
+        base = self.model.control_set.project(0.0).astype(float)
 
         def one(control: Array, t: Array, m: Array, *rest: Array) -> Array:
             u = jnp.asarray(base).ravel().at[self._slots].set(control).reshape(base.shape)
-            return function(t, m + self.model.floor, u, *rest)
+            return function(t, m, u, *rest)
 
         many = jax.jit(lambda controls, *point: jax.vmap(lambda u: one(u, *point))(controls))
         return lambda t, m, controls, *rest: jax.tree.map(np.asarray, many(controls, t, m, *rest))
@@ -164,15 +159,14 @@ def _sup(model: Model) -> Callable:
         value, slope = jax.value_and_grad(model.hamiltonian, argnums=2)(t, m, p)
         parts = value[None] if model.shares_controls else model.state_hamiltonians(t, m, p)
         u = model.optimal_control(t, m, p)
-        return value, parts, model.listed_controls(u), model.drift(t, m, u), slope
+        return value, parts, model.listed_controls(u), model.field(t, m, u).drift, slope
 
     return sup
 
 
 def _gains(model: Model) -> Callable:
     def gains(t: Array, m: Array, u: Array, p: Array) -> tuple[Array, Array]:
-        moved = model.rates(t, m, u) * model.graph.prices(p)
-        costs = model.running_costs(t, m, u).values()
+        moved, costs = model.terms_per_head(t, m, u, model.graph.prices(p))
         sizes = sum(map(jnp.abs, costs), model.graph.outgoing(jnp.abs(moved)))
         return -sum(costs, model.graph.outgoing(moved)), sizes
 

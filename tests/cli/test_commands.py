@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from mfcp_compiler.cli import app
 from mfcp_compiler.runs.folder import FORMAT, claimed
 
-FIXTURE = Path(__file__).parents[1] / "runs" / f"format_{FORMAT}"
+FIXTURE = Path(__file__).parents[1] / "runs" / "stored" / f"format_{FORMAT}_series"
 EXPECTED = json.loads((FIXTURE / "expected.json").read_text())
 POSTER = 'states = 2\nT = 1\nM = 20\nf = "Sum(a[j]**2 / 2, j) + 2 * m[i]"\ng = "10 * m[i]"\n'
 

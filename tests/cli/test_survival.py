@@ -17,7 +17,7 @@ TRAIN = shlex.split("train poster --steps 96 --batch 32 --width 4 --no-figures -
 SIGNALLED = """
 import itertools, os, sys
 from mfcp_compiler.cli import main
-from mfcp_compiler.dgm import training
+from mfcp_compiler.dgm import loop as training
 from mfcp_compiler.runs import folder
 
 how, replace, checkpoints = int(sys.argv.pop()), folder._replace, itertools.count(1)

@@ -5,7 +5,7 @@ import pytest
 from brute_force import assert_true_sup
 
 from mfcp_compiler.compiler import compile
-from mfcp_compiler.problem import Problem
+from mfcp_compiler.definition import Problem
 
 pytestmark = pytest.mark.usefixtures("unchecked")
 

@@ -12,9 +12,10 @@ import sympy as sp
 from brute_force import assert_true_sup
 
 from mfcp_compiler.compiler import compile, restore, store
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import DenseGraph, SparseGraph
-from mfcp_compiler.problem import Problem, bundled, load
+from mfcp_compiler.problem import bundled
 from mfcp_compiler.symbolic import rules
 
 M, P = np.array([0.2, 0.5, 0.3]), np.array([1.0, -2.0, 0.5])
@@ -85,7 +86,7 @@ def test_under_jit_vmap_and_grad_the_slope_in_p_is_minus_the_drift(name):
     model, prices = compiled(name), np.stack([P, -P])
     slopes = jax.jit(jax.vmap(jax.grad(model.hamiltonian, 2), (None, None, 0)))(0.1, M, prices)
     for p, slope in zip(prices, slopes, strict=True):
-        drift = model.drift(0.1, M, model.optimal_control(0.1, M, p))
+        drift = model.field(0.1, M, model.optimal_control(0.1, M, p)).drift
         np.testing.assert_allclose(slope, -drift, atol=1e-13)
 
 
@@ -156,7 +157,19 @@ def test_graphs_controls_and_jumps_follow_the_problem():
     np.testing.assert_array_equal(
         poster.listed_controls(np.arange(9).reshape(3, 3)), [1, 2, 3, 5, 6, 7]
     )
-    terms = poster.cost_terms(0.0, M, poster.lower)
+    terms = poster.field(0.0, M, poster.lower).terms
     assert set(terms) == {"Sum(a[j]**2/2, j)", "2*m[i]"}
     bikes = compiled("bike_sharing")
     assert [bool(bikes.domain(np.eye(11)[n])) for n in (7, 8)] == [True, False]
+
+
+def test_a_model_is_a_pytree_of_its_parameters():
+    model = compile(load("lockdown"))
+    m, p = np.array([0.7, 0.2, 0.1]), np.array([0.3, 0.9, 0.0])
+    slopes = jax.jit(jax.grad(lambda model: model.hamiltonian(0.0, m, p)))(model).parameters
+    above, below = (compile(load("lockdown", beta=0.5 + h)) for h in (1e-6, -1e-6))
+    difference = (above.hamiltonian(0.0, m, p) - below.hamiltonian(0.0, m, p)) / 2e-6
+    assert float(slopes["beta"]) == pytest.approx(float(difference), rel=1e-6)
+    both = jax.tree.map(lambda x: np.array([x, 2 * x]), model)
+    drifts = jax.vmap(lambda model: model.field(0.0, m, np.zeros(1)).drift)(both)
+    np.testing.assert_allclose(drifts[1], 2 * drifts[0])

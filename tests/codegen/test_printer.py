@@ -11,7 +11,7 @@ import pytest
 from brute_force import assert_true_sup
 
 from mfcp_compiler.compiler import compile
-from mfcp_compiler.problem import Problem, load
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.problem.evaluate import evaluate
 
 pytestmark = pytest.mark.usefixtures("unchecked")
@@ -92,7 +92,7 @@ def test_a_printed_formula_has_numpys_value_and_a_finite_slope(g):
 @pytest.mark.parametrize("f", ["Sum(a[j] * (log(a[j]) - 1), j)", "sqrt(Sum(a[j]**2, j))"])
 def test_a_cost_has_its_limit_and_a_finite_slope_at_zero_control(f):
     model = compile(Problem(states=4, T=1, M=2, f=f))
-    cost, slope = jax.value_and_grad(model.running_cost, 2)(0.0, M, np.zeros((4, 4)))
+    cost, slope = jax.value_and_grad(lambda u: model.field(0.0, M, u).cost)(np.zeros((4, 4)))
     assert abs(cost) < 1e-100
     assert np.isfinite(slope).all()
 
@@ -104,7 +104,7 @@ def test_single_precision_is_kept(name):
 
     def everything(m, z):
         u = model.maximiser(0.0, m, z)
-        return u, model.drift(0.0, m, u), model.running_cost(0.0, m, u), model.terminal_cost(m)
+        return u, model.field(0.0, m, u).drift, model.field(0.0, m, u).cost, model.terminal_cost(m)
 
     assert {x.dtype.name for x in jax.eval_shape(everything, m, z)} == {"float32"}
 

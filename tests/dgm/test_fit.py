@@ -10,7 +10,7 @@ import pytest
 from mfcp_compiler import dgm
 from mfcp_compiler.dgm import sampling
 from mfcp_compiler.flow.follow import follow
-from mfcp_compiler.runs.verification import feedback, verify
+from mfcp_compiler.verify.measurement import feedback, verify
 
 BRIEF = dgm.Settings(steps=320, batch=64)
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from mfcp_compiler.dgm import Settings, flows, jacobian, trail
+from mfcp_compiler.dgm import Settings, jacobian, trail
+from mfcp_compiler.dgm import rollouts as flows
 from mfcp_compiler.dgm.gauss_newton import gauss_newton_step
 from mfcp_compiler.dgm.pooling import Pool
 from mfcp_compiler.dgm.recipe import choose_recipe, keeps_old_flows

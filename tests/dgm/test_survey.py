@@ -9,11 +9,11 @@ import pytest
 import mfcp_compiler as mfcp
 from mfcp_compiler.dgm.probe import Probe
 from mfcp_compiler.dgm.survey import survey
-from mfcp_compiler.flow.starts import KINDS, Starts
+from mfcp_compiler.model.state_space import KINDS
 
 
 def surveyed(model):
-    return survey(Probe(model), Starts(model))
+    return survey(Probe(model), model.state_space)
 
 
 def indexed(f, **keys):
@@ -75,7 +75,7 @@ def test_an_unfit_problem_is_refused_with_the_point(keys, message):
 def test_starts_keep_to_the_domain_and_to_conserved_masses(kind):
     model = mfcp.compile(mfcp.load("age_groups"))
     model = replace(model, domain=lambda m: m[4:8].sum() < 0.05)
-    m = Starts(model).draw(np.random.default_rng(0), 200, kind)
+    m = model.state_space.draw(np.random.default_rng(0), 200, kind)
     assert np.allclose(m.reshape(200, 4, 4).sum(axis=1), [0.27, 0.33, 0.27, 0.13])
     assert m.min() >= 0
     assert jax.vmap(model.domain)(m).all()

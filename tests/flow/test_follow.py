@@ -64,7 +64,7 @@ def test_a_short_pulse_of_cost_is_paid_in_full_and_discounted_to_the_start():
     on, off, r = 0.5, 0.5001, 2.0
     model = replace(
         POSTER,
-        running_costs=lambda t, m, a: {"pulse": jnp.full(2, 1.0) * ((on <= t) & (t < off))},
+        running_costs=lambda t, m, a: {"pulse": jnp.full(2, (on <= t) & (t < off), float)},
         jumps=(on, off),
         discount=r,
     )

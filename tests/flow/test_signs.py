@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.flow.plan import Effort
+from mfcp_compiler.planning.plan import Effort
 
 BACKWARD = replace(hand_models.poster(2), lower=np.eye(2) - 1)
 

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.presentation import as_latex, as_markdown, as_text, formulas
-from mfcp_compiler.problem import Problem, bundled, load
+from mfcp_compiler.problem import bundled
 from mfcp_compiler.symbolic.blocks import split
 from mfcp_compiler.symbolic.solved import solve_block
 from mfcp_compiler.symbolic.terms import with_memberships

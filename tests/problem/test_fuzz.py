@@ -7,8 +7,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.problem import Problem, bundled, load
+from mfcp_compiler.problem import bundled
 from mfcp_compiler.problem.evaluate import evaluate
 from mfcp_compiler.problem.reader import FUNCTIONS
 

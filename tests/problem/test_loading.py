@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.problem import Problem, bundled, bundled_path, load, parse_overrides
+from mfcp_compiler.problem import bundled, bundled_path, parse_overrides
 
 ROOT = Path(__file__).parents[2]
 PROBLEMS = sorted((ROOT / "problems").glob("*.toml"))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from mfcp_compiler.problem import Problem, load
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.problem.evaluate import evaluate
 
 M = np.array([0.2, 0.3, 0.5])

@@ -2,8 +2,9 @@
 
 import pytest
 
+from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.problem import Problem, limits, load
+from mfcp_compiler.problem import limits
 
 INDEXED = "states = 3\nT = 1\nM = 2\n"
 NAMED = 'states = ["S", "I[k]"]\nT = 1\n[index]\nk = 2\n[rates]\n"S -> I[0]" = 1\n'

@@ -11,11 +11,10 @@ import pytest
 
 import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
-from mfcp_compiler.flow.agents import Convergence, Optimum
+from mfcp_compiler.agents.optimum import Convergence, Optimum
+from mfcp_compiler.agents.simulate import simulate_agents
 from mfcp_compiler.flow.follow import follow
-from mfcp_compiler.flow.plan import Plan
-from mfcp_compiler.flow.region import Region
-from mfcp_compiler.flow.simulate import simulate_agents
+from mfcp_compiler.planning.plan import Plan
 from mfcp_compiler.presentation import formulas
 from mfcp_compiler.report import convergence_chart, flow_chart, plan_chart, simulation_chart
 from mfcp_compiler.report.chart import representatives
@@ -23,6 +22,7 @@ from mfcp_compiler.report.controls import switching_curve
 from mfcp_compiler.report.mathml import mathml
 from mfcp_compiler.report.sections import sections
 from mfcp_compiler.report.value import value_chart
+from mfcp_compiler.runs.region import Region
 
 AWKWARD = ("<b>low</b>", r"=$\nosuchcommand$")
 FIGURES = ("value", "controls", "flow", "agents", "losses")
@@ -65,7 +65,7 @@ def solution():
 @pytest.fixture(scope="module")
 def folder(solution, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(import_module("mfcp_compiler.report.agents"), "_SIZES", (10,))
+        patch.setattr(import_module("mfcp_compiler.report.agent_charts"), "_SIZES", (10,))
         return mfcp.report(solution, tmp_path_factory.mktemp("run") / "report").parent
 
 

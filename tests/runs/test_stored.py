@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.runs import verification
-from mfcp_compiler.runs.verdict import Verdict
+from mfcp_compiler.verify import measurement
+from mfcp_compiler.verify.verdict import Verdict
 
 FOLDERS = sorted((Path(__file__).parent / "stored").iterdir())
 each_run = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -46,7 +46,7 @@ def test_a_stored_run_gives_the_numbers_it_gave_when_written(folder, tmp_path):
 @each_run
 def test_a_stored_run_trains_on_from_its_weights(folder, tmp_path, monkeypatch):
     unmeasured = Verdict(None, None, None, None, False, 1e-2, 0, 0, "samples")
-    monkeypatch.setattr(verification, "verify", lambda *_, **__: unmeasured)
+    monkeypatch.setattr(measurement, "verify", lambda *_, **__: unmeasured)
     before, numbers = opened(folder), expected(folder)
     run = shutil.copytree(folder, tmp_path / "run")
     more = 16 if before.checkpoint.finished else None

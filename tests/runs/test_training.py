@@ -9,8 +9,9 @@ import pytest
 from hand_models import poster, quadratic
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.runs import job, training, verification
-from mfcp_compiler.runs.verification import Verdict
+from mfcp_compiler.runs import job, training
+from mfcp_compiler.verify import measurement
+from mfcp_compiler.verify.measurement import Verdict
 
 MODEL = poster(2)
 TINY = {"method": "poster", "batch": 8, "width": 3, "optimiser": "adam"}
@@ -35,7 +36,7 @@ def errors(monkeypatch):
             raise Crash
         return Verdict(error, error, 0.0, 0.0, error <= accept, accept, 1, 1, "samples")
 
-    monkeypatch.setattr(verification, "verify", verify)
+    monkeypatch.setattr(measurement, "verify", verify)
     monkeypatch.setattr(job, "default_steps", lambda model, settings: 10)
     return script
 

@@ -10,7 +10,7 @@ import sympy as sp
 from hand_models import REFERENCES
 
 from mfcp_compiler.compiler import compile
-from mfcp_compiler.problem import Problem
+from mfcp_compiler.definition import Problem
 from mfcp_compiler.symbolic.rules import numeric, solve
 from mfcp_compiler.symbolic.sup import Candidates, Formula, Objective, Range
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mfcp_compiler.compiler import compile
-from mfcp_compiler.problem import Problem
+from mfcp_compiler.definition import Problem
 from mfcp_compiler.testing import PROPERTIES, Subject, assert_holds, check, points
 
 DOMINATES, BOUNDED, ATTAINED, CONVEX, SHIFT, SLOPE, MASS, RATES, AGREES, TERMINAL, FINITE = (
@@ -100,7 +100,7 @@ def test_a_hand_written_model_is_held_to_its_own_costs():
 def test_a_rate_is_judged_inside_the_domain():
     keys = {"states": ["A", "B"], "T": 1, "rates": {"A -> B": "0.6 - m[B]", "B -> A": 1}}
     assert_holds(Subject(Problem(**keys, domain="m[B] <= 0.6")), RATES, examples=25)
-    with pytest.raises(AssertionError, match="the rate of A -> B is -"):
+    with pytest.raises(AssertionError, match="the rate A -> B is -"):
         assert_holds(Subject(Problem(**keys)), RATES)
 
 

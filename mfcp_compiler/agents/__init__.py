@@ -1,0 +1,1 @@
+"""N agents: their counts, their exact optimum, and simulation."""

@@ -1,0 +1,141 @@
+"""N agents who follow a feedback: exact random paths, and what they cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from mfcp_compiler.agents.counts import intensities, place, rounded_start
+from mfcp_compiler.agents.thinning import BoundExceeded, Evaluate, Replicas, Sample
+from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.flow.follow import admissible, term_names
+from mfcp_compiler.model import Model, Policy
+
+_RECORDED = 129
+_CAUTIONS = (1, 4, 16, 64)
+_MOST_ENTRIES = 2 * 10**7
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    states: tuple[str, ...]
+    counts: np.ndarray  # (d,), the rounded start
+    times: np.ndarray  # (K,)
+    paths: np.ndarray  # (R, K, d), each replica's law at those times
+    paid: dict[str, np.ndarray]
+    """The running terms and "terminal", per head and discounted to the start, each (R,)."""
+
+    @property
+    def agents(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def law(self) -> np.ndarray:
+        return self.counts / self.agents
+
+    @property
+    def replicas(self) -> int:
+        return len(self.paths)
+
+    @property
+    def costs(self) -> np.ndarray:
+        return np.sum(list(self.paid.values()), axis=0)
+
+    @property
+    def terms(self) -> dict[str, float]:
+        return {name: float(paid.mean()) for name, paid in self.paid.items()}
+
+    @property
+    def cost(self) -> float:
+        return float(self.costs.mean())
+
+    @property
+    def standard_error(self) -> float:
+        return float(self.costs.std(ddof=1) / np.sqrt(self.replicas))
+
+
+def simulate_agents(
+    model: Model,
+    policy: Policy,
+    agents: int,
+    *,
+    initial: np.ndarray | None = None,
+    t: float = 0.0,
+    replicas: int | None = None,
+    seed: int = 0,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Simulation:
+    """Simulate N agents who all apply `policy` to their own empirical law."""
+    t, start = rounded_start(model, agents, initial, t)
+    starts = np.tile(start, (_checked_replicas(model, agents, replicas), 1))
+    # Recorded times crowd towards the start, where a stiff flow does most of its moving.
+    grid = t + (model.horizon - t) * np.linspace(0, 1, _RECORDED)[:-1] ** 2
+    stops = np.union1d(grid, model.timeline.nodes(t))
+    rng = np.random.default_rng(seed)
+    paths = _run(
+        partial(Replicas, model, _evaluator(model, policy), starts, stops, rng), on_progress
+    )
+    terminal = np.asarray(_terminal_costs(model, paths.laws[:, -1]))
+    if not np.isfinite(terminal).all():
+        where = place(model, model.horizon, paths.counts[np.isfinite(terminal).argmin()])
+        raise ProblemError(f"the terminal cost is not finite at {where}.")
+    paid = dict(zip(term_names(model), paths.costs.T, strict=True))
+    paid["terminal"] = model.fading(model.horizon - t) * terminal
+    return Simulation(model.states, start, stops, paths.laws, paid)
+
+
+def _checked_replicas(model: Model, agents: int, replicas: int | None) -> int:
+    most = max(2, _MOST_ENTRIES // max(len(model.graph.source), model.size * _RECORDED // 8))
+    if replicas is None:  # the noise of one replica falls as its work grows
+        return min(most, int(np.clip(2e4 / model.size / np.sqrt(agents), 16, 1000)))
+    if not isinstance(replicas, Integral) or not 2 <= replicas <= most:
+        raise ProblemError(
+            f"the replicas must number from 2, for a standard error, to {most:,} for a problem of "
+            f"this size; got {replicas}."
+        )
+    return replicas
+
+
+def _run(begin: Callable[[int], Replicas], on_progress: Callable[[float], None]) -> Replicas:
+    """Replicas that broke a bound are all thrown away, for shorter steps and wider margins."""
+    for caution in _CAUTIONS:
+        paths = begin(caution)
+        try:
+            while not paths.finished:
+                paths.step()
+                on_progress(paths.passed.mean() / len(paths.stops))
+            break
+        except BoundExceeded:
+            if caution == _CAUTIONS[-1]:
+                raise
+    return paths
+
+
+def _evaluator(model: Model, policy: Policy) -> Evaluate:
+    policy = policy if isinstance(policy, Partial) else Partial(policy)
+
+    def evaluate(t: np.ndarray, counts: np.ndarray) -> Sample:
+        return Sample(*map(np.asarray, _evaluate(model, policy, t, counts)))
+
+    return evaluate
+
+
+@partial(jax.jit, static_argnums=0)
+def _evaluate(model: Model, policy: Partial, t: Array, counts: Array) -> tuple[Array, Array, Array]:
+    def at(t: Array, n: Array) -> tuple[Array, Array, Array]:
+        m = n / n.sum()
+        u, outside = admissible(policy(t, m), jnp.asarray(model.lower), jnp.asarray(model.upper))
+        return intensities(model, t, n, u), model.field(t, m, u).listed_terms, outside > 0
+
+    return jax.vmap(jax.vmap(at))(t, counts.astype(float))
+
+
+@partial(jax.jit, static_argnums=0)
+def _terminal_costs(model: Model, m: Array) -> Array:
+    return jax.vmap(model.terminal_cost)(m)

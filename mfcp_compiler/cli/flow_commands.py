@@ -1,0 +1,225 @@
+"""The commands that start from one law: plan, simulate and agents."""
+
+import math
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import mfcp_compiler as mfcp
+from mfcp_compiler.cli.options import (
+    AsJson,
+    Csv,
+    Initial,
+    Overrides,
+    Overwrite,
+    Plot,
+    Run,
+    Seed,
+    Source,
+    Time,
+    compiled,
+    opened,
+)
+from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
+from mfcp_compiler.cli.printing import entries, show, table
+
+if TYPE_CHECKING:
+    from mfcp_compiler.agents.optimum import Convergence
+    from mfcp_compiler.agents.simulate import Simulation
+    from mfcp_compiler.flow.follow import Flow
+
+
+def plan(
+    source: Source,
+    overrides: Overrides = None,
+    t: Time = 0.0,
+    initial: Initial = None,
+    csv: Csv = None,
+    plot: Plot = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the optimal flow from one start, with no network."""
+    prepare_outputs(csv, plot, overwrite)
+    model = compiled(source, overrides)
+    best = mfcp.plan(model, t, initial)
+    if csv:
+        from mfcp_compiler.runs.columns import flow_columns
+
+        write_table(csv, flow_columns(model, best))
+    if plot:
+        from mfcp_compiler.report import plan_chart
+
+        write_picture(plot, plan_chart(model, best))
+    data = {name: getattr(best, name) for name in ("cost", "error", "settled", "reason")}
+    show(
+        as_json,
+        {**data, "initial": best.laws[0], "final": best.laws[-1]},
+        f"Cost {best.cost:.10g} ± {best.error:.1g}: {best.reason}",
+        *_ends(model, best.times, best.laws),
+    )
+
+
+def simulate(
+    run: Run,
+    t: Time = 0.0,
+    initial: Initial = None,
+    agents: Annotated[
+        int | None, Option(metavar="N", help="Simulate N agents. [default: the mean-field flow]")
+    ] = None,
+    replicas: Annotated[
+        int | None, Option(metavar="R", help="Simulations to average. [default: chosen from N]")
+    ] = None,
+    seed: Seed = 0,
+    csv: Csv = None,
+    plot: Plot = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Follow the learned feedback: the mean-field flow, or N agents."""
+    from mfcp_compiler.cli.progress import progress_bar
+    from mfcp_compiler.flow.follow import Flow
+
+    prepare_outputs(csv, plot, overwrite)
+    solution = opened(run)
+    with progress_bar("Simulating") as advance:
+        result = mfcp.simulate(
+            solution,
+            t=t,
+            initial=initial,
+            agents=agents,
+            replicas=replicas,
+            seed=seed,
+            on_progress=advance,
+        )
+    if isinstance(result, Flow):
+        _write_flow(solution.model, result, csv, plot)
+        _show_flow(solution.model, result, as_json)
+    else:
+        flow = mfcp.simulate(solution, t=t, initial=result.law)
+        assert isinstance(flow, Flow)
+        _write_simulation(result, flow, csv, plot)
+        _show_simulation(result, flow, as_json)
+
+
+def agents(
+    source: Source,
+    agents: Annotated[
+        list[str], Option(metavar="N", help="How many agents. Several: 10,20,40, or repeat it.")
+    ],
+    overrides: Overrides = None,
+    t: Time = 0.0,
+    initial: Initial = None,
+    csv: Csv = None,
+    plot: Plot = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Solve the N-agent problem exactly, beside the mean field."""
+    sizes = _whole_numbers(",".join(agents))
+    prepare_outputs(csv, plot, overwrite)
+    model = compiled(source, overrides)
+    result = mfcp.agents(model, sizes, t=t, initial=initial)
+    if csv:
+        from mfcp_compiler.runs.columns import convergence_columns
+
+        write_table(csv, convergence_columns(result))
+    if plot:
+        from mfcp_compiler.report import convergence_chart
+
+        write_picture(plot, convergence_chart(result))
+    _show_convergence(model, result, as_json)
+
+
+def _write_flow(model: "mfcp.Model", flow: "Flow", csv: Path | None, plot: Path | None) -> None:
+    if csv:
+        from mfcp_compiler.runs.columns import flow_columns
+
+        write_table(csv, flow_columns(model, flow))
+    if plot:
+        from mfcp_compiler.report import flow_chart
+
+        write_picture(plot, flow_chart(model, flow))
+
+
+def _write_simulation(
+    result: "Simulation", flow: "Flow", csv: Path | None, plot: Path | None
+) -> None:
+    if csv:
+        from mfcp_compiler.runs.columns import simulation_columns
+
+        write_table(csv, simulation_columns(result))
+    if plot:
+        from mfcp_compiler.report import simulation_chart
+
+        write_picture(plot, simulation_chart(result, flow))
+
+
+def _show_convergence(model: "mfcp.Model", result: "Convergence", as_json: bool) -> None:
+    results = list(zip(result.optima, result.mean_field, result.errors, result.gaps, strict=True))
+    rows = [
+        {**asdict(optimum), "initial": optimum.law, "mean_field": value, "error": error, "gap": gap}
+        for optimum, value, error, gap in results
+    ]
+    cells = [
+        [
+            str(optimum.agents),
+            f"{optimum.cost:.10g}",
+            f"{value:.8g} ± {error:.1g}",
+            f"{gap:.3e}",
+            entries(model.states, optimum.counts, 12),
+        ]
+        for optimum, value, error, gap in results
+    ]
+    lines = [table([["N", "V^N", "V", "V^N - V", "rounded start"], *cells])]
+    if result.rate is not None:
+        lines.append(f"|V^N - V| falls like N^{-result.rate:.2f}.")
+    show(as_json, {**rows[-1], "table": rows, "rate": result.rate}, *lines)
+
+
+def _whole_numbers(text: str) -> list[int]:
+    """10,20,40 is three numbers. 1,000 is refused: it would be read as 1 and 0."""
+    words = [word.strip() for word in text.split(",")]
+    if not all(re.fullmatch(r"[1-9][0-9]{0,17}", word) for word in words):
+        raise mfcp.ProblemError(
+            f"--agents takes positive whole numbers, such as 1000 or 10,20,40; got {text!r}."
+        )
+    return [int(word) for word in words]
+
+
+def _ends(model: "mfcp.Model", times: Any, laws: Any) -> list[str]:
+    return [f"m({times[k]:g}) = ({entries(model.states, laws[k])})" for k in (0, -1)]
+
+
+def _terms(terms: dict[str, float]) -> str:
+    return table([["", name, f"{cost:.8g}"] for name, cost in terms.items()])
+
+
+def _show_flow(model: "mfcp.Model", flow: "Flow", as_json: bool) -> None:
+    data = {name: getattr(flow, name) for name in ("cost", "error", "terms", "reason")}
+    finished = math.isfinite(flow.cost)
+    show(
+        as_json,
+        {**data, "initial": flow.laws[0], "final": flow.laws[-1]},
+        f"Cost {flow.cost:.10g}, of which" if finished else f"The flow broke off: {flow.reason}",
+        _terms(flow.terms),
+        *_ends(model, flow.times, flow.laws),
+        passed=finished,
+    )
+
+
+def _show_simulation(result: "Simulation", flow: "Flow", as_json: bool) -> None:
+    names = ("cost", "standard_error", "terms", "agents", "replicas", "counts")
+    data = {name: getattr(result, name) for name in names}
+    show(
+        as_json,
+        {**data, "initial": result.law, "mean_field": flow.cost},
+        f"{result.agents} agents start as {entries(result.states, result.counts, 12)}.",
+        f"Cost {result.cost:.8g} ± {result.standard_error:.2g} "
+        f"(the standard error of {result.replicas} replicas), of which",
+        _terms(result.terms),
+        f"The mean-field flow from the same law costs {flow.cost:.8g}.",
+    )

@@ -1,0 +1,36 @@
+"""Work on any number of points with programs compiled for one number of them."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+_Result = TypeVar("_Result")
+
+
+def padded(rows: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` rows, with the last one repeated if there are fewer."""
+    return rows[:count] if len(rows) >= count else rows.take(range(count), axis=0, mode="clip")
+
+
+def in_batches(function: Callable[..., Any], size: int, *columns: np.ndarray) -> Any:
+    """Apply a function of `size` rows to all the rows, and join its results as NumPy arrays."""
+    n = len(columns[0])
+    whole = None
+    for first in range(0, n, size):
+        parts = function(*(padded(column[first:], size) for column in columns))
+        whole = (
+            whole if first else jax.tree.map(lambda x: np.empty((n, *x.shape[1:]), x.dtype), parts)
+        )
+        for target, part in zip(jax.tree.leaves(whole), jax.tree.leaves(parts), strict=True):
+            target[first : first + size] = np.asarray(part)[: n - first]
+    return whole
+
+
+def on_threads(function: Callable[..., _Result], *columns: Iterable) -> list[_Result]:
+    """`map` for work that is spent in compiled code. An interrupt drops the work not yet begun."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        return list(pool.map(function, *columns))

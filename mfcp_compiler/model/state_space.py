@@ -1,0 +1,103 @@
+"""Random starting laws: inside the model's domain, with the masses that its edges conserve."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.model.batches import in_batches
+from mfcp_compiler.model.graph import Graph
+
+KINDS = ("uniform", "face", "vertex", "blend")
+"""A blend lies anywhere from the centre of the simplex out to its faces and vertices."""
+
+
+class StateSpace:
+    """The laws that flows may start from."""
+
+    def __init__(self, graph: Graph, initial: np.ndarray, domain: Callable | None) -> None:
+        self.initial, d = np.asarray(initial, float), len(initial)
+        links = coo_array((np.ones(len(graph.source)), (graph.source, graph.target)), (d, d))
+        self.component: np.ndarray = connected_components(links, directed=False)[1]
+        """For each state, the set of states that it can trade mass with, (d,)."""
+        self.masses = self.component_masses(self.initial[None])[0]
+        self._domain = jax.jit(jax.vmap(domain)) if domain else None
+
+    def component_masses(self, m: np.ndarray) -> np.ndarray:
+        """(n, d) -> (n, components)."""
+        return self._by_component(np.add, m)
+
+    def in_domain(self, m: np.ndarray) -> np.ndarray:
+        """(n, d) -> (n,) bool."""
+        if self._domain is None or not len(m):
+            return np.ones(len(m), dtype=bool)
+        rows = max(64, 1 << (len(m) - 1).bit_length())  # few shapes, so few compilations
+        return in_batches(self._domain, rows, m)
+
+    def draw(self, rng: np.random.Generator, n: int, kind: str) -> np.ndarray:
+        """n laws of one of `KINDS`, (n, d). Where the domain holds few such, the nearest in it."""
+        m = self._propose(rng, n, kind)
+        for _ in range(8):
+            outside = ~self.in_domain(m)
+            if not outside.any():
+                return m
+            m[outside] = self._propose(rng, n, kind)[outside]
+        return self._pull_inside(rng, m)
+
+    def _by_component(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.component, kind="stable")
+        first = np.flatnonzero(np.diff(self.component[order], prepend=-1))
+        return operation.reduceat(values[:, order], first, axis=1)
+
+    def project(self, weights: np.ndarray) -> np.ndarray:
+        """Scale weights (n, d) to the conserved masses."""
+        return (
+            weights
+            * (self.masses[None] / (self.component_masses(weights) + 1e-300))[:, self.component]
+        )
+
+    def _propose(self, rng: np.random.Generator, n: int, kind: str) -> np.ndarray:
+        d = len(self.initial)
+        weights = rng.exponential(size=(n, d))
+        if kind == "uniform":
+            return self.project(weights)
+        rank = rng.random((n, d))
+        rank /= self._by_component(np.maximum, rank)[:, self.component]
+        largest = np.bincount(self.component).max()
+        if kind == "vertex":
+            return self.project((rank == 1).astype(float))
+        if kind == "face":
+            return self.project(weights * (rank >= 1 - largest ** -rng.random((n, 1))))
+        sparse = self.project(rank ** (0.5 * (6.0 * largest) ** rng.random((n, 1))))
+        spread, share = rng.random((2, n, 1))
+        inner = spread * self.project(weights) + (1 - spread) * self.project(np.ones((1, d)))
+        share = np.clip(1.6 * share - 0.3, 0, 1) ** 2
+        return share * inner + (1 - share) * sparse
+
+    def _pull_inside(self, rng: np.random.Generator, m: np.ndarray) -> np.ndarray:
+        """Move each law outside the domain along a line to one inside, until it enters."""
+        known = np.vstack([self.initial[None], m])
+        anchors = known[self.in_domain(known)]
+        if not len(anchors):
+            anchors = self._search_domain(rng)
+        anchor = anchors[rng.integers(len(anchors), size=len(m))]
+        for _ in range(60):
+            outside = ~self.in_domain(m)
+            if not outside.any():
+                return m
+            m = np.where(outside[:, None], m + rng.random((len(m), 1)) / 2 * (anchor - m), m)
+        return np.where(self.in_domain(m)[:, None], m, anchor)
+
+    def _search_domain(self, rng: np.random.Generator) -> np.ndarray:
+        n = max(64, 2**21 // len(self.initial))
+        tried = np.vstack([self._propose(rng, n, kind) for kind in KINDS])
+        found = tried[self.in_domain(tried)]
+        if not len(found):
+            raise ProblemError(
+                f"`domain` holds at none of {len(tried)} random laws, nor at `initial`. "
+                "Widen it, or give an `initial` inside it."
+            )
+        return found

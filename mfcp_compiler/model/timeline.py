@@ -1,0 +1,15 @@
+"""The span of time of a problem, and the times within it at which data jump."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Timeline:
+    horizon: float
+    jumps: tuple[float, ...]
+
+    def nodes(self, t: float = 0.0) -> np.ndarray:
+        """The times that cut [t, T] into spans in which no data jump."""
+        return np.unique([t, *(jump for jump in self.jumps if jump > t), self.horizon])

@@ -1,0 +1,1 @@
+"""The optimal flow from one start, found without a network."""

@@ -1,0 +1,42 @@
+"""The lowest cost that can be found from where a feedback's flow begins."""
+
+from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.flow.follow import Flow
+from mfcp_compiler.model import Model
+from mfcp_compiler.planning.descent import descend
+from mfcp_compiler.planning.guesses import replayed
+from mfcp_compiler.planning.plan import Effort, plan
+
+_STEP_TOLERANCE = 0.2
+_CLEAR = 1e-4
+"""A share of the cost that the error of steps of this tolerance cannot explain."""
+
+
+def reoptimised(model: Model, flow: Flow, effort: Effort) -> float:
+    """The flow's cost, less what a descent from its own controls saves.
+
+    A mesh adds nearly the same amount to the cost before and after, so the saving is known far
+    better than either. A finer mesh is tried if what it added could be all that was saved.
+    """
+    best = flow.cost
+    for level in range(effort.meshes):
+        point = replayed(model, flow, effort.cells * 2**level, _STEP_TOLERANCE / 2**level)
+        if point is None:
+            break
+        descent = descend(point, 1e-8, effort.iterations, share=0.02)
+        size, added = point.sweep.size, point.sweep.cost - flow.cost
+        best = min(flow.cost - descent.gain, descent.best.sweep.cost + _CLEAR * size)
+        if descent.gain < 1e-6 * size or added < descent.gain:
+            break
+    return best
+
+
+def multistart(model: Model, flow: Flow, known: float, effort: Effort) -> float:
+    """The cost `known`, unless a plan that owes nothing to the flow is clearly better."""
+    try:
+        rival = plan(model, flow.times[0], flow.laws[0], tolerance=_CLEAR, effort=effort)
+    except ProblemError:  # no first guess has a finite cost, as behind a barrier in m
+        return known
+    size = abs(rival.cost)
+    margin = min(rival.error, size / 100) + _CLEAR * size  # a stalled plan still bounds V
+    return rival.cost if rival.cost + margin < known else known

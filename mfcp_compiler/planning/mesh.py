@@ -1,0 +1,56 @@
+"""Meshes in time for a control that is constant on each cell. Each jump of the data is a node."""
+
+import numpy as np
+
+from mfcp_compiler.model import Model
+
+
+def graded(model: Model, t: float, cells: int) -> np.ndarray:
+    """Short cells at both ends, where the sharp layers are."""
+    x = np.linspace(0, 1, cells + 1)
+    return _with_jumps(model, t + (model.horizon - t) * x**2 / (x**2 + (1 - x) ** 2))
+
+
+def bisected(nodes: np.ndarray) -> np.ndarray:
+    return np.insert(nodes, np.arange(1, len(nodes)), middles(nodes))
+
+
+def middles(nodes: np.ndarray) -> np.ndarray:
+    return (nodes[:-1] + nodes[1:]) / 2
+
+
+def losses(model: Model, nodes: np.ndarray, controls: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """What each cell loses by holding its control still: curvature times (h u')^2 / 24."""
+    cells = len(controls)
+    change = np.diff(controls, axis=0).reshape(cells - 1, -1) ** 2
+    weights = metric.reshape(cells, -1)
+    smooth = ~np.isin(nodes[1:-1], model.jumps) / np.diff(middles(nodes)) ** 2
+    ahead = np.append(smooth * np.einsum("ki,ki->k", change, weights[:-1]), 0)
+    behind = np.append(0, smooth * np.einsum("ki,ki->k", change, weights[1:]))
+    sides = np.maximum(np.append(smooth > 0, 0) + np.append(0, smooth > 0), 1)
+    return (ahead + behind) / sides * np.diff(nodes) ** 2 / 24
+
+
+def unevenness(loss: np.ndarray) -> float:
+    """How many times less the same number of cells would lose, if they all lost alike."""
+    return float(loss.mean() / np.cbrt(loss).mean() ** 3) if loss.any() else 1.0
+
+
+def equalised(model: Model, nodes: np.ndarray, loss: np.ndarray, cells: int) -> np.ndarray:
+    """Cells that lose about alike, with some to spare for where nothing has been seen yet."""
+    need = np.cbrt(loss / loss.max()) if loss.any() else np.ones_like(loss)
+    share = 0.8 * need / need.sum() + 0.1 / len(need) + 0.1 * np.diff(nodes) / np.ptp(nodes)
+    marks = np.append(0, np.cumsum(share))
+    return _with_jumps(model, np.interp(np.linspace(0, marks[-1], cells + 1), marks, nodes))
+
+
+def transferred(nodes: np.ndarray, controls: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The controls on the mesh `new`, interpolated between the middles of the cells."""
+    place = np.interp(middles(new), middles(nodes), np.arange(len(controls)))
+    left = np.minimum(place.astype(int), len(controls) - 2)
+    share = (place - left).reshape(-1, *[1] * (controls.ndim - 1))
+    return controls[left] + share * (controls[left + 1] - controls[left])
+
+
+def _with_jumps(model: Model, nodes: np.ndarray) -> np.ndarray:
+    return np.union1d(np.minimum(nodes[:-1], model.horizon), model.timeline.nodes(nodes[0]))

@@ -1,0 +1,119 @@
+"""Local optima on ever finer meshes, until one of them is best and its cost has settled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mfcp_compiler.planning import mesh
+from mfcp_compiler.planning.descent import Descent, Iterate, descend, fitted, on_mesh
+from mfcp_compiler.planning.transcription import COARSEST, FINEST, Transcription
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One local optimum on one mesh."""
+
+    problem: Transcription
+    controls: np.ndarray
+    laws: np.ndarray  # at the nodes
+    loss: np.ndarray
+    cost: float
+    size: float
+    limit: float
+    """The cost, extrapolated to a mesh without end."""
+    error: float
+    drop: float = np.nan
+    """What the last bisection saved."""
+
+    def settled(self, tolerance: float) -> bool:
+        return bool(self.error <= tolerance * self.size)
+
+
+def _level(descent: Descent) -> Level:
+    point = descent.best
+    problem, (cost, size, laws, _) = point.problem, point.sweep
+    laws = np.maximum(laws[problem.first_steps], 0)
+    return Level(problem, point.controls, laws, point.loss, cost, size, cost, descent.slack)
+
+
+@dataclass(frozen=True)
+class Refinement:
+    method: Callable[[Iterate, float, int], Descent]
+    tolerance: float
+    iterations: int
+    """On each mesh."""
+
+    def best(self, points: list[Iterate], cells: int, meshes: int) -> Level:
+        found = [_level(self.method(point, 1e-5, min(self.iterations, 100))) for point in points]
+        rivals = [self._placed(level, cells) for level in _contenders(list(map(_coarse, found)))]
+        for _ in range(meshes - 1):
+            rivals = _contenders(rivals)
+            if all(level.settled(self.tolerance) for level in rivals):
+                break
+            rivals = [self._refined(level) for level in rivals]
+        return min(rivals, key=lambda level: level.limit)
+
+    def continued(self, level: Level) -> Level:
+        """Past a kink in m, by continuation: descents on costs that are blurred less and less."""
+        problem, controls, found = level.problem, level.controls, level
+        for blur in (0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0):
+            point = fitted(replace(problem, blur=blur), controls)
+            if point is None:
+                return level
+            found = _level(descend(point, self.tolerance, min(self.iterations, 150)))
+            problem, controls = found.problem, found.controls
+        return found if found.cost < level.cost else level
+
+    def _placed(self, level: Level, cells: int) -> Level:
+        """With the nodes moved, twice, to where the control changes."""
+        for _ in range(2):
+            nodes = mesh.equalised(level.problem.model, level.problem.nodes, level.loss, cells)
+            level = self._moved(level, nodes, COARSEST) or level
+        return _coarse(level)
+
+    def _refined(self, old: Level) -> Level:
+        """Twice the cells: by bisection, which allows extrapolation, unless they are ill placed."""
+        model, nodes = old.problem.model, old.problem.nodes
+        even = mesh.unevenness(old.loss) < 3
+        cells = 2 * len(old.loss)
+        nodes = mesh.bisected(nodes) if even else mesh.equalised(model, nodes, old.loss, cells)
+        new = self._moved(old, nodes, max(old.problem.step_tolerance / 2, FINEST))
+        if new is None:
+            return old
+        drop = old.cost - new.cost if even else np.nan
+        limit = new.cost - drop / 3 if even else new.cost
+        second_order = 3.5 * drop < old.drop < 4.5 * drop  # the limits then converge faster still
+        change = abs(limit - old.limit) / (4 if second_order else 1)
+        return replace(new, limit=limit, error=change + 2 * new.error, drop=drop)
+
+    def _moved(self, level: Level, nodes: np.ndarray, step_tolerance: float) -> Level | None:
+        old = level.problem
+        controls = mesh.transferred(old.nodes, level.controls, nodes)
+        point = on_mesh(old.model, old.m, nodes, controls, step_tolerance)
+        return _level(self.method(point, self.tolerance / 50, self.iterations)) if point else None
+
+
+def _coarse(level: Level) -> Level:
+    """With an error to suit a mesh that has not been compared with a finer one."""
+    return replace(level, error=level.error + 3 * level.loss.sum() + 1e-2 * level.size)
+
+
+def _contenders(rivals: list[Level]) -> list[Level]:
+    """Those that may yet prove best, one for each distinct flow."""
+    ranked = sorted(rivals, key=lambda level: level.limit)
+    kept = ranked[:1]
+    for level in ranked[1:]:
+        hopeful = level.limit - level.error < kept[0].limit + kept[0].error
+        if hopeful and all(_distance(level, other) > 0.05 for other in kept):
+            kept.append(level)
+    return kept[:3]
+
+
+def _distance(one: Level, other: Level) -> float:
+    """The mean distance between two flows' laws, relative to how far they travel."""
+    place = np.interp(one.problem.nodes, other.problem.nodes, np.arange(len(other.laws)))
+    left = np.minimum(place.astype(int), len(other.laws) - 2)
+    laws = other.laws[left] + (place - left)[:, None] * np.diff(other.laws, axis=0)[left]
+    travelled = np.abs(one.laws - one.laws[0]).sum() + np.abs(laws - laws[0]).sum()
+    return float(np.abs(one.laws - laws).sum() / (travelled + 1e-9))

@@ -1,0 +1,233 @@
+"""The cost of a control that is constant on each cell of a mesh, and its exact gradient.
+
+The law is advanced by Runge-Kutta steps, several to a cell where the flow is fast. The compiled
+code takes a window of steps of a fixed size, so one compilation serves every mesh and every start.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy  # it loads each subpackage on first use, so training starts sooner
+from jax import Array
+
+from mfcp_compiler.model import Model
+from mfcp_compiler.model.batches import padded
+
+MOST_STEPS = 200_000
+COARSEST, FINEST = 0.5, 0.02
+"""The range of `Transcription.step_tolerance`."""
+TRACE = 1e-100
+"""A mass put in each empty state, so that its controls are still improved before mass arrives."""
+
+
+class Sweep(NamedTuple):
+    """The outcome of one control."""
+
+    cost: float
+    size: float
+    """The sum of the sizes of the cost's parts: what its errors are measured against."""
+    laws: np.ndarray  # (steps + 1, d)
+    error_ratio: np.ndarray  # (cells,)
+    """How many times too long each cell's steps are, for stability or for accuracy."""
+
+
+class _Window(NamedTuple):
+    """Consecutive steps, padded to a fixed number."""
+
+    used: int
+    start: float
+    blur: float
+    times: np.ndarray  # (window + 1,)
+    cells: np.ndarray  # (window,), counted from the first step's cell
+
+
+@dataclass(frozen=True, eq=False)
+class Transcription:
+    """The control problem from one start, on one mesh. Controls have shape (cells, *u.shape)."""
+
+    model: Model
+    m: np.ndarray
+    nodes: np.ndarray  # (cells + 1,)
+    substeps: np.ndarray  # (cells,)
+    step_tolerance: float
+    """The longest step that is accurate enough, in units of the flow's own time scale."""
+    blur: float = 0.0
+    """The share by which each mass wobbles where costs are taken. It rounds off kinks in m."""
+
+    @cached_property
+    def first_steps(self) -> np.ndarray:
+        """The number of steps before each node."""
+        return np.concatenate([[0], np.cumsum(self.substeps)])
+
+    def forward(self, controls: np.ndarray) -> Sweep:
+        laws = np.empty((self.first_steps[-1] + 1, self.model.size))
+        laws[0] = np.maximum(self.m, TRACE)
+        paid, error_ratio = np.empty((2, len(laws) - 1))
+        for first, _, window, held in self._sweep(controls, 1):
+            steps = slice(first, first + window.used)
+            results = _forward(self.model, window, held, laws[first], self.step_tolerance)
+            laws[1:][steps], paid[steps], error_ratio[steps] = (
+                np.asarray(result)[: window.used] for result in results
+            )
+        terminal = self._terminal(laws[-1])[0]
+        with np.errstate(invalid="ignore", over="ignore"):
+            cost, size = paid.sum() + terminal, np.abs(paid).sum() + abs(terminal)
+            return Sweep(cost, size, laws, np.maximum.reduceat(error_ratio, self.first_steps[:-1]))
+
+    def backward(self, controls: np.ndarray, sweep: Sweep) -> tuple[np.ndarray, ...]:
+        """The gradient, an estimate of the Hessian's diagonal, and each cell's mean costate."""
+        gradient, metric = np.zeros_like(controls), np.zeros_like(controls)
+        costates = np.zeros((len(controls), self.model.size))
+        p = self._terminal(sweep.laws[-1])[1]
+        for first, cell, window, held in self._sweep(controls, -1):
+            laws = padded(sweep.laws[first:], len(window.times))
+            p, *parts = _backward(self.model, window, held, laws, p, self._box)
+            used = window.cells[window.used - 1] + 1
+            for total, part in zip((gradient, metric, costates), parts, strict=True):
+                total[cell : cell + used] += np.asarray(part)[:used]
+        return gradient, metric, costates / self.substeps[:, None]
+
+    def cell_means(self, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's mean law and mean discount factor."""
+        sums = np.add.reduceat(sweep.laws[:-1] + sweep.laws[1:], self.first_steps[:-1])
+        exponent = -self.model.discount * (self.nodes - self.nodes[0])
+        fading = np.exp(exponent[:-1]) * scipy.special.exprel(np.diff(exponent))
+        return sums / (2 * self.substeps[:, None]), fading
+
+    def _terminal(self, m: np.ndarray) -> tuple[float, np.ndarray]:
+        decay = self.model.fading(self.nodes[-1] - self.nodes[0])
+        cost, p = _terminal(self.model, m, decay)
+        return float(cost), np.asarray(p)
+
+    @cached_property
+    def _box(self) -> tuple[Array, Array, Array]:
+        return jax.device_put((self.model.lower, self.model.upper, self.model.control_set.width))
+
+    @cached_property
+    def _windows(self) -> list[tuple[int, int, _Window]]:
+        """Each window, after the indices of its first step and its first cell."""
+        size = int(np.clip(2**17 // self.model.entries, 1, 512))
+        cells = np.repeat(np.arange(len(self.substeps)), self.substeps)
+        times = np.interp(np.arange(len(cells) + 1), self.first_steps, self.nodes)
+        return [
+            (
+                k,
+                cells[k],
+                _Window(
+                    min(size, len(cells) - k),
+                    times[0],
+                    self.blur,
+                    padded(times[k:], size + 1),
+                    padded(cells[k : k + size] - cells[k], size),
+                ),
+            )
+            for k in range(0, len(cells), size)
+        ]
+
+    def _sweep(self, controls: np.ndarray, direction: int) -> Iterator[tuple]:
+        for first, cell, window in self._windows[::direction]:
+            yield first, cell, window, padded(controls[cell:], len(window.cells))
+
+
+def _finite(x: Array) -> Array:
+    """At the tip of a cone, such as a distance of zero, 0 is a slope as good as any."""
+    return jnp.where(jnp.isfinite(x), x, 0)
+
+
+@partial(jax.jit, static_argnums=0)
+def _terminal(model: Model, m: Array, decay: Array) -> tuple[Array, Array]:
+    cost, p = jax.value_and_grad(model.terminal_cost)(jnp.maximum(m, TRACE))
+    return decay * cost, decay * _finite(p)
+
+
+def _field(model: Model, window: _Window, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
+    m = jnp.where(m > 0, m, m - jax.lax.stop_gradient(m) + TRACE)  # a stage may overshoot 0
+    turns = t / model.horizon * 1e6 * np.sqrt(np.arange(model.size) + 1.5)
+    wobble = window.blur * (2 * (turns - jnp.floor(turns)) - 1)
+    cost = model.field(t, m * (1 + wobble), u).cost
+    return model.field(t, m, u).drift, model.fading(t - window.start) * cost
+
+
+def _step(model: Model, window: _Window, k: Array, m: Array, u: Array) -> tuple[tuple, Array]:
+    """The law after step k and the cost paid, and then the size of the third-order term."""
+    t, end = window.times[k], window.times[k + 1]
+    h, field = end - t, partial(_field, model, window)
+    k1, f1 = field(t, m, u)
+    k2, f2 = field(t + h / 2, m + h / 2 * k1, u)
+    k3, f3 = field(t + h / 2, m + h / 2 * k2, u)
+    k4, f4 = field(end - 1e-14 * model.horizon, m + h * k3, u)  # data may jump at the end
+    after = m + h / 6 * (k1 + 2 * (k2 + k3) + k4), h / 6 * (f1 + 2 * (f2 + f3) + f4)
+    return after, h * jnp.abs(k3 - k2).sum()
+
+
+@partial(jax.jit, static_argnums=0)
+def _forward(
+    model: Model, window: _Window, controls: Array, m: Array, step_tolerance: Array
+) -> tuple:
+    """The law, the cost paid and the step-error ratio of each step."""
+
+    def step(k: Array, carry: tuple) -> tuple:
+        m, results = carry
+        t, h, u = window.times[k], window.times[k + 1] - window.times[k], controls[window.cells[k]]
+        (new, paid), third = _step(model, window, k, m, u)
+        leaving = model.graph.outgoing(jnp.abs(model.rates(t, jnp.maximum(m, TRACE), u))).max()
+        fading = h * model.discount * model.fading((t - window.start) / 4)
+        error_ratio = jnp.maximum(
+            h * leaving, jnp.maximum(jnp.cbrt(4 * third), fading) / step_tolerance
+        )
+        parts = zip(results, (new, paid, error_ratio), strict=True)
+        return new, tuple(rows.at[k].set(row) for rows, row in parts)
+
+    n = len(window.cells)
+    empty = jnp.zeros((n, model.size)), jnp.zeros(n), jnp.zeros(n)
+    return jax.lax.fori_loop(0, window.used, step, (m, empty))[1]
+
+
+@partial(jax.jit, static_argnums=0)
+def _backward(
+    model: Model, window: _Window, controls: Array, laws: Array, p: Array, box: tuple
+) -> tuple[Array, ...]:
+    """The costate before the window, and each cell's gradient, metric and sum of costates."""
+
+    def step(i: Array, carry: tuple) -> tuple:
+        after, *totals = carry
+        k = window.used - 1 - i
+        cell, h = window.cells[k], window.times[k + 1] - window.times[k]
+        u = controls[cell]
+        _, pull, _ = jax.vjp(partial(_step, model, window, k), laws[k], u, has_aux=True)
+        before, slope = map(_finite, pull((after, jnp.ones(()))))
+        middle = window.times[k] + h / 2, (laws[k] + laws[k + 1]) / 2
+        p = (before + after) / 2
+        parts = slope, h * _metric(model, window, *middle, u, p, box), p
+        return before, *(sums.at[cell].add(x) for sums, x in zip(totals, parts, strict=True))
+
+    empty = jnp.zeros_like(controls)
+    return jax.lax.fori_loop(0, window.used, step, (p, empty, empty, jnp.zeros_like(laws[1:])))
+
+
+def _metric(
+    model: Model, window: _Window, t: Array, m: Array, u: Array, p: Array, box: tuple
+) -> Array:
+    """The curvature in u of F + p . drift: mass times discount times the cost's own curvature.
+
+    A linear cost has none, so each control also counts the cost and the priced mass that it moves.
+    """
+    lower, upper, width = box
+    u = jnp.where(u == lower, u + 1e-4 * width, jnp.where(u == upper, u - 1e-4 * width, u))
+    m = jnp.maximum(m, TRACE)
+
+    def hamiltonian(u: Array) -> Array:
+        drift, paid = _field(model, window, t, m, u)
+        return paid + p @ drift
+
+    def moved(u: Array) -> Array:
+        return (p.max() - p.min()) * (m @ model.graph.outgoing(model.rates(t, m, u)))
+
+    slope, curvature = jax.jvp(jax.grad(hamiltonian), (u,), ((lower < upper).astype(float),))
+    linear = (jnp.abs(slope) + jnp.abs(jax.grad(moved)(u))) / (20 * width)
+    return jnp.abs(_finite(curvature)) + _finite(linear)

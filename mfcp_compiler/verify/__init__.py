@@ -1,0 +1,1 @@
+"""The verdict: how right a value function is."""

@@ -1,12 +1,9 @@
-"""Value error and regret against the tables of true values, after default or timed training."""
+"""Whole `mfcp train` commands against the tables of true values. Prints a Markdown table."""
 
 import argparse
 
-from planning import REFERENCES, model_of
-
-from mfcp_compiler import dgm
-from mfcp_compiler.tables.points import read_reference
-from mfcp_compiler.verify.measurement import verify_against
+from true_values import problem_of, truth_of
+from whole_run import COLUMNS, print_row, train
 
 
 def main() -> None:
@@ -15,16 +12,14 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--seconds", type=float)
     options = parser.parse_args()
-    print("| table | seed | steps | training, s | value error | regret |\n" + "| --- " * 6 + "|")
+    print_row("table", "seed", *COLUMNS, heading=True)
     for table in options.tables:
-        model = model_of(table)
-        truth = read_reference(REFERENCES / f"{table}.csv", model.states, model.horizon)
+        source, sizes = problem_of(table)
+        given = [f"--set={name}={size}" for name, size in sizes.items()]
+        given += [f"--seconds={options.seconds}"] * bool(options.seconds)
         for seed in options.seeds:
-            run = dgm.fit(model, dgm.Settings(seed=seed, seconds=options.seconds))
-            phi = dgm.value_function(model, run)
-            verdict = verify_against(model, phi, *truth)
-            figures = f"{run.steps} | {run.seconds:.0f} | {verdict.value_error:.1e}"
-            print(f"| {table} | {seed} | {figures} | {verdict.regret:.1e} |", flush=True)
+            run = train(source, f"--seed={seed}", *given)
+            print_row(table, seed, *run.figures(*truth_of(table, run.solution.model))[1])
 
 
 if __name__ == "__main__":

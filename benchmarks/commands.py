@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 
-from planning import REFERENCES
+from true_values import REFERENCES
 
 
 def started(folder: str, *words: str) -> subprocess.Popen:

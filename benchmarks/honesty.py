@@ -7,22 +7,21 @@ import argparse
 import time
 from collections.abc import Iterator
 
-from planning import REFERENCES, TABLES, model_of
+from true_values import TABLES, model_of, truth_of
 
 from mfcp_compiler import dgm
-from mfcp_compiler.tables.points import read_reference
 from mfcp_compiler.verify.measurement import short_seconds, verify, verify_against
 
 COARSE = dict.fromkeys(
     ("two_opinions", "vaccination", "contact_rate", "lockdown", "bike_sharing"), 5e-5
-) | {"thermostats": 1e-3}
+) | {"herding": 1e-4}
 """The accuracy of the tables that are coarser than 1e-5."""
-LARGE = ("poster_100", "poster_200", "poster_1000", "weighted_50", "weighted_200")
+LARGE = ("poster_100", "poster_200", "poster_1000", "weighted_50", "weighted_200", "evacuation_16")
 
 
 def rows(table: str, stages: list[int]) -> Iterator[str]:
     model = model_of(table)
-    truth = read_reference(REFERENCES / f"{table}.csv", model.states, model.horizon)
+    truth = truth_of(table, model)
     for steps in stages:
         phi = dgm.value_function(model, dgm.fit(model, dgm.Settings(steps=steps)))
         began = time.perf_counter()
@@ -44,7 +43,7 @@ def agree(told: float | None, true: float | None, accuracy: float) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help="default: all but the largest")
-    parser.add_argument("--steps", type=int, nargs="+", default=[10, 100], help="the stages")
+    parser.add_argument("--steps", type=int, nargs="+", default=[50, 500], help="the stages")
     options = parser.parse_args()
     print(
         "| table | steps | value error, told | true | regret, told | true | honest | seconds |\n"

@@ -1,8 +1,6 @@
 """The cost of a training step with each kind of sup, against the closed form's."""
 
 import argparse
-import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,33 +10,34 @@ from mfcp_compiler.dgm import Settings, fit
 COSTS = {
     "closed form": "Sum(a[j]**2 / 2, j)",
     "one control, convex": "Sum(a[j]**2 / 2 + a[j]**4 / 4, j)",
-    "coupled, convex": "Sum(a[j]**2 / 2, j) + Sum(a[j], j)**2 / 2",
+    "coupled, convex": "Sum(a[j]**2 / 2, j) + Sum(a[j], j)**3 / 10",
 }
+CROWD = "(2 + sin(i**2)) * m[i]"
 
 
-def seconds_per_step(cost: str, states: int, steps: int, clock: Callable[[], float]) -> float:
-    """The median over a short run, which leaves out the steps that compile."""
-    model = mfcp.compile(
-        mfcp.Problem(states=states, T=1, M=20, f=f"{cost} + 2 * m[i]", g="10 * m[i]")
-    )
+def seconds_per_step(cost: str, states: int) -> float:
+    """The median over a few chunks, their rollouts included."""
+    problem = mfcp.Problem(states=states, T=1, M=10, f=f"{cost} + {CROWD}", g=f"5 * {CROWD}")
     marks: list[tuple[int, float]] = []
-    fit(model, Settings(steps=steps), on_progress=lambda now: marks.append((now.step, clock())))
+    fit(
+        mfcp.compile(problem),
+        Settings(steps=10**4, optimiser="soap"),
+        on_progress=lambda now: marks.append((now.step, now.seconds)),
+        should_stop=lambda: len(marks) > 12,
+    )
     taken, seconds = np.diff(marks, axis=0).T
-    return float(np.median(seconds[taken > 0] / taken[taken > 0]))
+    return float(np.median(seconds / taken))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--states", type=int, default=50)
-    parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
-    options = parser.parse_args()
-    clock = time.process_time if options.cpu else time.perf_counter
-    print("| sup | seconds a step | ratio |\n| --- | --- | --- |")
+    states = parser.parse_args().states
+    print("| sup | ms a step | ratio |\n| --- | --- | --- |")
     times = []
     for name, cost in COSTS.items():
-        times.append(seconds_per_step(cost, options.states, options.steps, clock))
-        print(f"| {name} | {times[-1]:.3f} | {times[-1] / times[0]:.2f} |", flush=True)
+        times.append(seconds_per_step(cost, states))
+        print(f"| {name} | {1e3 * times[-1]:.1f} | {times[-1] / times[0]:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

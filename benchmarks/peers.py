@@ -1,73 +1,63 @@
-"""Error against time: ours, the poster's method, jinns and DeepXDE. Prints a Markdown table.
+"""Error in equal time: ours, jinns, DeepXDE, a fit to plans, and the poster's method.
 
-Needs the extra `peers`. Ours gets a tenth of the poster's training time, and each peer as long as
-ours. No time includes compilation. The rivals' settings are picked by their true error, and that
-search is not charged to them. Each trial goes to stderr.
+Needs the extra `peers`. No time includes compilation. The rivals' settings are picked by their true
+error, and that search is not charged to them. Prints a Markdown table, and each trial to stderr.
 """
 
 import argparse
-from dataclasses import replace
 
 import rival_deepxde
+import rival_fit
 import rival_jinns
-from poster_table import SIZES, trained, value_error
 from rivalry import Trial, logged
+from true_values import model_of, value_error
 
 import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
 
-PILOT_RATES = {"sgd": (1e-2, 3e-2, 1e-1), "adam": (3e-3, 1e-2, 3e-2)}
-PILOT_SHARE = 0.1
-BATCH, STEPS = 256, 20_000
-"""Ten times the poster's steps, in a fraction of the time that its batch of 10,000 takes."""
+POSTER_RATES = {"sgd": (3e-2,), "adam": (3e-3, 1e-2)}
 
 
-def poster_trial(model: mfcp.Model, settings: dgm.Settings) -> Trial:
-    """Its curve has the checkpoints nearest to a tenth and a quarter of its time."""
-    saved: list[dgm.Checkpoint] = []
-    run = dgm.fit(model, settings, on_checkpoint=saved.append)
-    marks = [min(saved, key=lambda x: abs(x.seconds - run.seconds / k)) for k in (10, 4)]
-    curve = {
-        x.seconds: value_error(model, dgm.value_function(model, x).value)
-        for x in (*marks, run)
-        if x.seconds
-    }
-    name = f"poster: {settings.optimiser} at {settings.learning_rate:g}, batch {settings.batch}"
-    return logged(model, Trial(name, run.steps, tuple(curve.items())))
+def trial(table: str, model: mfcp.Model, name: str, settings: dgm.Settings) -> Trial:
+    run = dgm.fit(model, settings)
+    error = value_error(table, model, dgm.value_function(model, run).value)
+    return logged(table, Trial(name, run.steps, ((run.seconds, error),)))
 
 
-def poster(model: mfcp.Model, batch: int, steps: int) -> Trial:
-    """The better of SGD and Adam, each at the learning rate that did best in a shorter pilot."""
-    short = dgm.Settings("poster", steps=round(PILOT_SHARE * steps), batch=batch)
+def poster(table: str, model: mfcp.Model, seconds: float) -> Trial:
+    """On batches of 256: its own of 10,000 would allow few steps."""
     trials = []
-    for name, rates in PILOT_RATES.items():
-        pilots = [replace(short, optimiser=name, learning_rate=rate) for rate in rates]
-        chosen = min(pilots, key=lambda pilot: poster_trial(model, pilot).error)
-        trials.append(poster_trial(model, replace(chosen, steps=steps)))
-    return min(trials, key=lambda trial: trial.error)
+    for name, rates in POSTER_RATES.items():
+        for rate in rates:
+            settings = dgm.Settings(
+                "poster", 0, seconds, None, 256, optimiser=name, learning_rate=rate
+            )
+            trials.append(trial(table, model, f"the poster's: {name} at {rate:g}", settings))
+    return min(trials, key=lambda x: x.error)
 
 
-def ours(model: mfcp.Model, seconds: float) -> Trial:
-    """Two runs, since the learning rate falls over the time allowed."""
-    runs = [trained(model, dgm.Settings(seconds=seconds / k)) for k in (4, 1)]
-    curve = tuple((run.seconds, error) for run, error in runs)
-    return logged(model, Trial("ours", runs[-1][0].steps, curve))
+RIVALS = {
+    "jinns": rival_jinns.best,
+    "deepxde": rival_deepxde.best,
+    "fit": rival_fit.best,
+    "poster": poster,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--states", type=int, nargs="+", choices=SIZES, default=(2, 10, 50))
-    parser.add_argument("--batch", type=int, default=BATCH, help="of the poster's method")
-    parser.add_argument("--steps", type=int, default=STEPS, help="of the poster's method")
+    parser.add_argument("tables", nargs="+", help="names of files in tests/references")
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=list(RIVALS))
     options = parser.parse_args()
-    print("| states | method | steps | value error | last, over ours |\n" + "| --- " * 5 + "|")
-    for size in options.states:
-        model = mfcp.compile(mfcp.load("poster", states=size))
-        slow = poster(model, options.batch, options.steps)
-        fast = ours(model, slow.seconds / 10)
-        peers = [peer.best(model, fast.seconds) for peer in (rival_jinns, rival_deepxde)]
-        for trial in (fast, slow, *peers):
-            print(f"{trial.row(size)} {trial.error / fast.error:,.0f}× |", flush=True)
+    print("| table | method | steps | value error | over ours |\n" + "| --- " * 5 + "|")
+    for table in options.tables:
+        model = model_of(table)
+        ours = trial(table, model, "ours", dgm.Settings(seconds=options.seconds))
+        print(f"{ours.row(table)} |", flush=True)
+        for name in options.rivals:
+            rival = RIVALS[name](table, model, options.seconds)
+            print(f"{rival.row(table)} {rival.error / ours.error:,.0f}× |", flush=True)
 
 
 if __name__ == "__main__":

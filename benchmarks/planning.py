@@ -2,31 +2,18 @@
 
 import argparse
 import time
-from pathlib import Path
 
 import numpy as np
+from true_values import TABLES, model_of, truth_of
 
-import mfcp_compiler as mfcp
+from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.planning.plan import plan
-from mfcp_compiler.tables.points import read_reference
-from mfcp_compiler.verify.verdict import scales
-
-REFERENCES = Path(__file__).parents[1] / "tests" / "references"
-TABLES = sorted(path.stem for path in REFERENCES.glob("*.csv"))
-
-
-def model_of(table: str) -> mfcp.Model:
-    """`poster_50` is `poster` with 50 states."""
-    name, _, states = table.rpartition("_")
-    return mfcp.compile(
-        mfcp.load(name, states=int(states)) if states.isdigit() else mfcp.load(table)
-    )
 
 
 def row(table: str, points: int) -> str:
     model = model_of(table)
-    t, m, values = read_reference(REFERENCES / f"{table}.csv", model.states, model.horizon)
-    scale = scales(values, np.median(np.abs(values)))
+    t, m, values = truth_of(table, model)
+    scale = error_scales(values)
     hardest = np.argmax((model.horizon - t) * m.max(axis=1))
     errors, estimates, seconds = [], [], []
     for k in np.unique([hardest, *np.linspace(0, len(t) - 1, points - 1).astype(int)]):

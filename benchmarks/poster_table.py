@@ -1,39 +1,18 @@
 """The poster's table by the poster's method, with the true error. Prints a Markdown table."""
 
 import argparse
-from collections.abc import Callable
-from pathlib import Path
 
 import jax
-import numpy as np
-from jax import Array
+from true_values import value_error
 
 import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
 from mfcp_compiler.dgm.devices import on_accelerator
-from mfcp_compiler.tables.points import read_reference
-from mfcp_compiler.verify.verdict import scales
 
-REFERENCES = Path(__file__).parents[1] / "tests" / "references"
 SIZES = (2, 10, 50, 100, 200)
 POSTER_BATCH = 10_000
 FULL_SIZE = 20
 """On a processor, the batch is cut once the edges outnumber those of this many states."""
-
-
-def value_error(model: mfcp.Model, value: Callable[[Array, Array], Array]) -> float:
-    """Against the table of true values; infinite for a network that has diverged."""
-    path = REFERENCES / f"poster_{model.size}.csv"
-    t, m, values = read_reference(path, model.states, model.horizon)
-    claimed = np.asarray(jax.jit(jax.vmap(value))(t, m))
-    errors = (claimed - values) / scales(values, np.median(np.abs(values)))
-    return float(np.sqrt(np.mean(errors**2))) if np.isfinite(errors).all() else np.inf
-
-
-def trained(model: mfcp.Model, settings: dgm.Settings) -> tuple[dgm.Checkpoint, float]:
-    """A run and its value error."""
-    checkpoint = dgm.fit(model, settings)
-    return checkpoint, value_error(model, dgm.value_function(model, checkpoint).value)
 
 
 def batch_for(size: int, cap: int) -> int:
@@ -43,7 +22,8 @@ def batch_for(size: int, cap: int) -> int:
 def row(size: int, cap: int, steps: int) -> str:
     model = mfcp.compile(mfcp.load("poster", states=size))
     settings = dgm.Settings(method="poster", batch=batch_for(size, cap), steps=steps)
-    run, error = trained(model, settings)
+    run = dgm.fit(model, settings)
+    error = value_error(f"poster_{size}", model, dgm.value_function(model, run).value)
     losses = " | ".join(f"{run.history[name][-1]:.2e}" for name in ("loss", "running", "terminal"))
     return (
         f"| {size} | {settings.batch} | {run.steps} | {run.seconds:.1f} | {losses} | {error:.1e} |"

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from poster_table import value_error
 from rivalry import Form, Trial, descend, logged, points
+from true_values import value_error
 
 import mfcp_compiler as mfcp
 
@@ -23,7 +23,7 @@ RATES = (3e-3, 1e-2)
 
 def solver(model: mfcp.Model, optimiser: optax.GradientTransformation) -> Any:
     os.environ["DDE_BACKEND"] = "jax"
-    dde, form, d = import_module("deepxde"), Form(model), model.size
+    dde, form, d = import_module("deepxde"), Form.of(model), model.size
     dde.config.set_default_float("float64")
     dde.config.set_random_seed(0)
 
@@ -42,13 +42,13 @@ def solver(model: mfcp.Model, optimiser: optax.GradientTransformation) -> Any:
     return solver
 
 
-def attempt(model: mfcp.Model, name: str, schedule: Any, marks: list[float]) -> Trial:
+def attempt(table: str, model: mfcp.Model, name: str, schedule: Any, marks: list[float]) -> Trial:
     with contextlib.redirect_stdout(sys.stderr):
         made = solver(model, optax.adam(schedule))
 
     def error(params: Any) -> float:
         return value_error(
-            model, lambda t, m: made.net.apply(params[0], jnp.append(t, m)[None])[0, 0]
+            table, model, lambda t, m: made.net.apply(params[0], jnp.append(t, m)[None])[0, 0]
         )
 
     start = made.params, made.opt_state
@@ -60,13 +60,15 @@ def attempt(model: mfcp.Model, name: str, schedule: Any, marks: list[float]) -> 
     return Trial(name, passed[-1][1], tuple((spent, error(state[0])) for state, _, spent in passed))
 
 
-def best(model: mfcp.Model, seconds: float) -> Trial:
+def best(table: str, model: mfcp.Model, seconds: float) -> Trial:
     """A short run counts the steps over which the learning rate is to fall."""
-    pilot = attempt(model, "", RATES[0], [seconds / 10])
+    pilot = attempt(table, model, "", RATES[0], [seconds / 10])
     steps = round(pilot.steps * seconds / pilot.seconds)
     trials = []
     for rate in RATES:
         schedule = optax.cosine_decay_schedule(rate, steps, 1e-3)
-        trial = attempt(model, f"DeepXDE: Adam from {rate:g}", schedule, [seconds / 4, seconds])
-        trials.append(logged(model, trial))
+        trial = attempt(
+            table, model, f"DeepXDE: Adam from {rate:g}", schedule, [seconds / 4, seconds]
+        )
+        trials.append(logged(table, trial))
     return min(trials, key=lambda trial: trial.error)

@@ -17,8 +17,8 @@ from jinns.loss import LossPDENonStatio, LossWeightsPDENonStatio, PDENonStatio
 from jinns.optimizers import scale_by_SSBroyden_family, vanilla_ngd
 from jinns.parameters import Params
 from jinns.solver._utils import _loss_evaluate_and_gradient_step
-from poster_table import value_error
 from rivalry import Form, Trial, descend, logged, points
+from true_values import value_error
 
 import mfcp_compiler as mfcp
 
@@ -40,7 +40,7 @@ class Bellman(PDENonStatio):
 
 
 def loss_of(model: mfcp.Model) -> tuple[LossPDENonStatio, Params]:
-    form = Form(model)
+    form = Form.of(model)
     u, weights = jinns.nn.PINN_MLP.create(
         key=jax.random.key(0),
         eq_type="PDENonStatio",
@@ -108,7 +108,7 @@ def adam_step(loss: LossPDENonStatio, optimiser: optax.GradientTransformation) -
     return step
 
 
-def best(model: mfcp.Model, seconds: float) -> Trial:
+def best(table: str, model: mfcp.Model, seconds: float) -> Trial:
     """Each second-order optimiser is given all the time that Adam leaves."""
     (loss, start), adam = loss_of(model), optax.adam(1e-2)
     fresh = (
@@ -120,12 +120,12 @@ def best(model: mfcp.Model, seconds: float) -> Trial:
     )
 
     def error(params: Params) -> float:
-        return value_error(model, lambda t, m: loss.u(jnp.append(t, m), params)[0])
+        return value_error(table, model, lambda t, m: loss.u(jnp.append(t, m), params)[0])
 
     def attempt(name: str, step: Step, memory: Any, batches: Iterator[PDENonStatioBatch]) -> Trial:
         marks = list(descend(step, (warm, memory), batches, [seconds / 4 - first, seconds - first]))
         curve = tuple((first + spent, error(state[0])) for state, _, spent in marks)
-        return logged(model, Trial(f"jinns: {name}", first_steps + marks[-1][1], curve))
+        return logged(table, Trial(f"jinns: {name}", first_steps + marks[-1][1], curve))
 
     broyden = scale_by_SSBroyden_family()
     trials = [

@@ -1,4 +1,4 @@
-"""What every peer is handed: our Hamiltonian, a form for V, points, and a clock."""
+"""What every peer is handed: our Hamiltonian and scales, a form for V, points, and a clock."""
 
 import sys
 import time
@@ -12,6 +12,9 @@ import numpy as np
 from jax import Array
 
 import mfcp_compiler as mfcp
+from mfcp_compiler.dgm.sampling import draw_starts
+from mfcp_compiler.dgm.scales import Scales, measure_scales
+from mfcp_compiler.dgm.validity import Inspector
 
 POINTS = 1000
 
@@ -31,13 +34,13 @@ class Trial:
     def error(self) -> float:
         return self.curve[-1][1]
 
-    def row(self, size: int) -> str:
+    def row(self, table: str) -> str:
         curve = ", ".join(f"{error:.1e} at {seconds:.1f} s" for seconds, error in self.curve)
-        return f"| {size} | {self.name} | {self.steps} | {curve} |"
+        return f"| {table} | {self.name} | {self.steps} | {curve} |"
 
 
-def logged(model: mfcp.Model, trial: Trial) -> Trial:
-    print("  tried", trial.row(model.size), file=sys.stderr, flush=True)
+def logged(table: str, trial: Trial) -> Trial:
+    print("  tried", trial.row(table), file=sys.stderr, flush=True)
     return trial
 
 
@@ -49,44 +52,41 @@ class Form:
     """
 
     model: mfcp.Model
+    scales: Scales
+
+    @classmethod
+    def of(cls, model: mfcp.Model) -> "Form":
+        return cls(model, measure_scales(Inspector(model)))
 
     def inputs(self, x: Array) -> Array:
         times = jnp.stack([x[0] / self.model.horizon, self._stretched(x[0])])
         return 2 * jnp.append(times - 0.5, x[1:] - 1 / self.model.size)
 
     def output(self, x: Array, n: Array) -> Array:
-        scale = self.model.terminal_cost(jnp.full(self.model.size, 1 / self.model.size))
         terminal = self.model.terminal_cost(x[1:])
-        return terminal + self._stretched(x[0]) * (scale * (1 + n) - terminal)
+        return terminal + self._stretched(x[0]) * (self.scales.value * (1 + n) - terminal)
 
     def residual(self, x: Array, slope: Array) -> Array:
         """-dV/dt + H(t, m, DV), weighted so that the layer at T does not swamp the rest."""
         weight = (self.model.horizon - x[0] + self._layer) ** 0.5
-        return weight * (self.model.hamiltonian(x[0], x[1:], slope[1:]) - slope[0])
+        return (
+            weight * (self.model.hamiltonian(x[0], x[1:], slope[1:]) - slope[0]) / self.scales.value
+        )
 
     @property
     def _layer(self) -> float:
-        """The time before T in which V leaves G: half of what a state needs to empty."""
-        return 1 / (2 * self.model.upper.max() * (self.model.size - 1))
+        """The time before T in which V leaves G."""
+        return 1 / self.scales.fastest
 
     def _stretched(self, t: Array) -> Array:
         return (self.model.horizon - t) / (self.model.horizon - t + self._layer)
 
 
 def points(model: mfcp.Model, n: int = POINTS) -> Iterator[np.ndarray]:
-    """Rows (t, m), spread as ours are, but for the flows: peers have no such thing.
-
-    Laws are uniform, towards faces and vertices, or towards the centre; half the times are near T.
-    """
-    rng, d = np.random.default_rng(0), model.size
+    """Rows (t, m), drawn as the starts of our rollouts are."""
+    rng, fastest = np.random.default_rng(0), Form.of(model).scales.fastest
     while True:
-        power = np.where(rng.random(n) < 0.5, 1.0, (6.0 * d) ** rng.random(n))
-        logits = power[:, None] * np.log(rng.exponential(size=(n, d)))
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-        m = weights / weights.sum(axis=1, keepdims=True)
-        m += np.clip(rng.uniform(-2, 1, (n, 1)), 0, 1) ** 0.5 * (1 / d - m)
-        left = rng.random(n) ** rng.choice([1, 3], n)
-        yield np.column_stack([model.horizon * (1 - left), m])
+        yield np.column_stack(draw_starts(model, fastest, rng, n))
 
 
 def descend(

@@ -1,6 +1,8 @@
-"""What a step costs on rings and against matrix products, and a run's values and controls."""
+"""What a second core gives, what a step costs on rings, and what a run's answers cost."""
 
 import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 
@@ -24,7 +26,7 @@ def ring(d: int) -> float:
     edges = "Mod(i - j, d) == 1 or Mod(j - i, d) == 1"
     f = "Sum(a[j]**2 / 2, j) + 2 * m[i]"
     model = mfcp.compile(mfcp.Problem(states=d, T=1, M=20, f=f, g="10 * m[i]", edges=edges))
-    run = dgm.fit(model, dgm.Settings(steps=16, batch=64))
+    run = dgm.fit(model, dgm.Settings(steps=16))
     step = run.seconds / run.steps
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
@@ -33,16 +35,15 @@ def ring(d: int) -> float:
     return step
 
 
-def matrix_rate(run: dgm.Checkpoint) -> None:
-    """Counts the products for half of the symmetric Gram matrix, and its factorisation."""
-    recipe = run.record["recipe"]
-    rows = recipe["batch"] + recipe["anchors"]
-    sides = sum(sum(matrix.shape) for matrix in run.group("weights").values())
-    rate = (4 * rows**2 * sides + rows**3 / 3) * run.steps / run.seconds / 1e9
-    square, product = jax.numpy.ones((2000, 2000)), jax.jit(lambda a: a @ a)
-    peak = 2 * 2000**3 / timed(lambda: product(square).block_until_ready()) / 1e9
-    share = f"{rate / peak:.0%} of a large product's {peak:.0f}"
-    print(f"| a step at 10 states, batch {recipe['batch']} | {rate:.0f} GFLOP/s: {share} |")
+def seconds_on(cores: int, name: str) -> float:
+    """Of 2000 steps, in a process that may use so many cores."""
+    code = (
+        f"import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])\n"
+        "import mfcp_compiler as mfcp; from mfcp_compiler import dgm\n"
+        f"model = mfcp.compile(mfcp.load('{name}'))\n"
+        "print(dgm.fit(model, dgm.Settings(steps=2000, optimiser='soap')).seconds)"
+    )
+    return float(subprocess.check_output([sys.executable, "-c", code]))
 
 
 def answers(solution: Solution) -> None:
@@ -55,11 +56,13 @@ def answers(solution: Solution) -> None:
 
 def main() -> None:
     print("| what | measured |\n| --- | --- |")
+    for name in ("supermarket", "sioux", "evacuation"):
+        gain = seconds_on(1, name) / seconds_on(2, name)
+        print(f"| two cores against one, `{name}` | {gain:.2f}× |", flush=True)
     small, large = ring(1000), ring(10_000)
     print(f"| the larger ring against the smaller | {large / small:.1f}× |")
     model = mfcp.compile(mfcp.load("poster", states=10))
-    run = dgm.fit(model, dgm.Settings(steps=320, batch=384))
-    matrix_rate(run)
+    run = dgm.fit(model, dgm.Settings(steps=320))
     answers(Solution(model, run))
 
 

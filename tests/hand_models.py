@@ -1,5 +1,6 @@
 """Problems written by hand as Models, so that solvers are tested without the compiler."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -34,12 +35,13 @@ def quadratic(d, *, weight=1.0, crowd=2.0, terminal=lambda m: 10 * m, horizon=1.
 
 
 def poster(d):
-    return quadratic(d)
+    return replace(quadratic(d), classes=[0] * d)
 
 
 def weighted(d):
     i, j = np.indices((d, d))
-    return quadratic(d, weight=1.0 + (i * i + 3 * j + i * j) % 7)
+    model = quadratic(d, weight=1.0 + (i * i + 3 * j + i * j) % 7)
+    return replace(model, classes=np.arange(d) % 7)
 
 
 def two_opinions():

@@ -26,6 +26,7 @@ LAYERS = [
     "flow",
     "planning",
     "agents",
+    "equations",
     "dgm",
     "verify",
     "runs",
@@ -49,7 +50,7 @@ BARRED = {
     "symbolic": {"jax"},
     "presentation": {"jax"},
     "model": SYMBOLIC,
-    **dict.fromkeys(["flow", "planning", "agents", "dgm", "verify"], SYMBOLIC),
+    **dict.fromkeys(["flow", "planning", "agents", "equations", "dgm", "verify"], SYMBOLIC),
 }
 
 
@@ -107,7 +108,7 @@ def test_a_layer_imports_only_from_above(layer):
         ("import mfcp_compiler", {"jax", "sympy", "numpy"}),
         ("import mfcp_compiler.cli", {"jax", "sympy", "numpy"}),
         ("from mfcp_compiler import load", {"jax", "matplotlib"}),
-        ("from mfcp_compiler import compile", {"matplotlib", "hypothesis", "optax"}),
+        ("from mfcp_compiler import compile", {"matplotlib", "hypothesis"}),
     ],
 )
 def test_imports_load_no_more_than_they_need(statement, unwanted):

@@ -30,13 +30,21 @@ def new(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Copy a bundled problem to a file, to edit."""
-    from mfcp_compiler.problem import bundled_path
+    """Copy a bundled problem to a file, to edit. Its data go beside it."""
+    from mfcp_compiler.problem import bundled_data, bundled_path
 
-    text = bundled_path(name).read_bytes()
-    prepare_output(file, overwrite)
-    file.write_bytes(text)
-    show(as_json, {"path": str(file)}, f"Wrote {file}. Edit it, then: mfcp compile {file}")
+    source = bundled_path(name)
+    copies = {file: source.read_bytes()}
+    for data in bundled_data(name):
+        copy, content = file.parent / data, (source.parent / data).read_bytes()
+        if not (copy.is_file() and copy.read_bytes() == content):
+            copies[copy] = content
+    for copy in copies:
+        prepare_output(copy, overwrite)
+    for copy, content in copies.items():
+        copy.write_bytes(content)
+    written = ", ".join(map(str, copies))
+    show(as_json, {"path": str(file)}, f"Wrote {written}. Edit it, then: mfcp compile {file}")
 
 
 def compile(

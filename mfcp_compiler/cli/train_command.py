@@ -53,7 +53,7 @@ def train(
         Option(
             "--optimiser",
             "--optimizer",
-            metavar="gauss-newton|sgd|adam",
+            metavar="soap|gauss-newton|sgd|adam",
             help="[default: the method's own]",
         ),
     ] = None,

@@ -55,6 +55,8 @@ class ArrayPrinter(ScalarPrinter):
     controls: Mapping[str, str] = field(default_factory=dict)
     """The code of each control family."""
     axes: tuple[Axis, ...] = ()
+    given: Mapping[sp.Basic, str] = field(default_factory=dict)
+    """The code of formulas that are at hand, in this scope's shape."""
 
     def over(self, indices: Over) -> Self:
         """A printer with more indices in scope."""
@@ -67,7 +69,7 @@ class ArrayPrinter(ScalarPrinter):
                     Axis({k: ""}, range(self.layout.form.size) if extent is None else extent)
                 )
                 guards += [Present(i, k)] * (extent is None)
-        return replace(self, axes=tuple(axes), guards=tuple(guards))
+        return replace(self, axes=tuple(axes), guards=tuple(guards), given={})
 
     def over_members(self, members: Members, name: str) -> Self:
         """The scope of a named problem's family, which holds its members only."""
@@ -103,6 +105,8 @@ class ArrayPrinter(ScalarPrinter):
         return code
 
     def code(self, node: sp.Basic) -> Code:
+        if node in self.given:
+            return Code(self.given[node])
         if node == t or isinstance(node, Paid):
             return Code("t" if node == t else "paid")
         if node.is_Symbol:

@@ -20,6 +20,7 @@ from mfcp_compiler.presentation import as_markdown
 from mfcp_compiler.symbolic.ranges import is_singular_on_faces
 from mfcp_compiler.symbolic.solved import SolvedBlock
 from mfcp_compiler.symbolic.sup import Formula
+from mfcp_compiler.symbolic.symmetry import classes_of_states
 
 FLOOR = 1e-60
 
@@ -88,6 +89,7 @@ def load_model(
         shares_controls=any(solved.block.shared for solved in sups),
         may_be_infinite=any(not isinstance(solved.answer, Formula) for solved in sups),
         floor=floor,
+        classes=classes_of_states(form),
         parameters=parameters,
     )
 

@@ -12,6 +12,7 @@ from mfcp_compiler.codegen.layout import Layout
 from mfcp_compiler.codegen.scalars import ScalarPrinter
 from mfcp_compiler.codegen.writing import Function, Names, comment, listing, tupled
 from mfcp_compiler.problem.form import ControlFamily
+from mfcp_compiler.symbolic.aggregates import aggregate_of
 from mfcp_compiler.symbolic.blocks import Block
 from mfcp_compiler.symbolic.intervals import span
 from mfcp_compiler.symbolic.ranges import indices_of, range_of
@@ -23,6 +24,7 @@ SOLVERS = {
     "maximise_concave": "scalar",
     "maximise_on_grid": "scalar",
     "maximise_coupled_concave": "coupled",
+    "maximise_through_aggregate": "coupled",
     "maximise_from_many_starts": "coupled",
 }
 """Each solver, and its module in mfcp_compiler.model."""
@@ -59,9 +61,9 @@ def elementwise(
     if isinstance(answer, Formula):
         signature = f"{name}({', '.join(symbols.values())})"
         return function.source(signature, summary, printer(answer.maximiser))
-    control = function.open_gain("x")
-    function.close_gain(
-        replace(printer, symbols={**symbols, objective.control: control})(objective.gain)
+    (control,) = function.open_inner("x")
+    function.close_inner(
+        "gain", replace(printer, symbols={**symbols, objective.control: control})(objective.gain)
     )
     options = [
         listing(f"{key}=[", list(map(printer, formulas)), "]")
@@ -118,15 +120,27 @@ def _in_problem_terms(name: str, solved: SolvedBlock, outer: ArrayPrinter) -> tu
     shape, places = _packing(layout, block)
     for side in ("lower", "upper"):
         function.lines.append(f"{side} = {_packed_bound(side, printer, families, shape, places)}")
-    trial = function.open_gain(block.controls[0] if not places else "x")
-    inside = replace(printer, controls=_unpacked(trial, block, places)).over(block.over)
-    function.close_gain(inside.full(block.gain))
     unbounded = any(
         not np.isfinite(range_of(layout.form, bound, indices_of(x.members))).all()
         for x in families
         for bound in (x.lower, x.upper)
     )
-    result = _solver_call(solved.answer, block.single, [], unbounded)
+    letter = "x" if places else block.controls[0]
+
+    def inside(trial: str) -> ArrayPrinter:
+        return replace(printer, controls=_unpacked(trial, block, places)).over(block.over)
+
+    smooth = solved.answer.certified and not (block.single or unbounded)
+    if smooth and (aggregate := aggregate_of(block.gain)) is not None:
+        name_of_sum = function.names.claim("aggregate")
+        function.close_inner(name_of_sum, inside(*function.open_inner(letter)).full(aggregate))
+        trial, total = function.open_inner(letter, "coupling")
+        given = replace(inside(trial), given={aggregate: total})
+        function.close_inner("gain", given.full(block.gain))
+        result = f"maximise_through_aggregate(gain, {name_of_sum}, lower, upper)"
+    else:
+        function.close_inner("gain", inside(*function.open_inner(letter)).full(block.gain))
+        result = _solver_call(solved.answer, block.single, [], unbounded)
     if places:
         result = ", ".join(_unpacked(function.local("best", result), block, places).values())
     signature = f"{name}(t, m, z, par, paid)"

@@ -11,7 +11,7 @@ RESERVED = {
     *keyword.kwlist,
     *("jax", "jnp", "par", "t", "m", "len", "int", "bool", "TINY", "gain", "lower", "upper"),
     *("best_of", "maximise_concave", "maximise_on_grid"),
-    *("maximise_coupled_concave", "maximise_from_many_starts"),
+    *("maximise_coupled_concave", "maximise_through_aggregate", "maximise_from_many_starts"),
 }
 WIDTH = 100
 
@@ -43,7 +43,7 @@ class Function:
         self._inner: list[str] = []
 
     def local(self, wish: str, code: str) -> str:
-        """A name for `code`. Within `gain`, only what needs its argument is computed there."""
+        """A name for `code`. An inner function computes only what needs its arguments."""
         if code.isidentifier():
             return code
         if code not in self._locals:
@@ -55,16 +55,18 @@ class Function:
                 self._varying.add(name)
         return self._locals[code]
 
-    def open_gain(self, wish: str) -> str:
-        """Begin the inner function `gain`, and name its argument."""
-        self._argument = self.names.claim(wish)
-        self._varying = {self._argument}
-        return self._argument
+    def open_inner(self, *wishes: str) -> list[str]:
+        """Begin an inner function, and name its arguments."""
+        self._arguments = [self.names.claim(wish) for wish in wishes]
+        self._varying = set(self._arguments)
+        return self._arguments
 
-    def close_gain(self, result: str) -> None:
+    def close_inner(self, name: str, result: str) -> None:
         body = [f"    {line}" for line in [*self._inner, f"return {result}"]]
-        self.lines += ["", f"def gain({self._argument}):", *body, ""]
+        gap = [""] * (self.lines[-1:] != [""])
+        self.lines += [*gap, f"def {name}({', '.join(self._arguments)}):", *body, ""]
         self._locals = {k: name for k, name in self._locals.items() if name not in self._varying}
+        self.names.taken -= self._varying
         self._varying, self._inner = set(), []
 
     def source(self, signature: str, summary: str, result: str = "") -> str:

@@ -4,7 +4,6 @@ from mfcp_compiler.dgm.checkpoint import Checkpoint, value_function
 from mfcp_compiler.dgm.devices import join_cluster
 from mfcp_compiler.dgm.loop import Progress, fit
 from mfcp_compiler.dgm.networks import ValueFunction
-from mfcp_compiler.dgm.recipe import default_steps
 from mfcp_compiler.dgm.settings import Settings
 
 __all__ = [
@@ -12,7 +11,6 @@ __all__ = [
     "Progress",
     "Settings",
     "ValueFunction",
-    "default_steps",
     "fit",
     "join_cluster",
     "value_function",

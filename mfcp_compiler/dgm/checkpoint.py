@@ -6,10 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from mfcp_compiler.dgm.networks import NETWORKS, ValueFunction
-from mfcp_compiler.dgm.recipe import Recipe
+from mfcp_compiler.dgm.budget import CONVERGED, Budget
+from mfcp_compiler.dgm.networks import ValueFunction, network_from_data
 from mfcp_compiler.dgm.settings import Settings
-from mfcp_compiler.dgm.survey import Survey
 from mfcp_compiler.model import Model
 
 HISTORY = ("step", "seconds", "loss", "running", "terminal")
@@ -18,7 +17,7 @@ HISTORY = ("step", "seconds", "loss", "running", "terminal")
 @dataclass(frozen=True)
 class Checkpoint:
     record: dict[str, Any]
-    """Fit for JSON: `settings`, `survey`, `recipe` and the loop's `tally`."""
+    """Fit for JSON: `settings`, `scales`, `network`, the training `state` and its `budget`."""
     arrays: dict[str, np.ndarray]
 
     @property
@@ -27,38 +26,51 @@ class Checkpoint:
 
     @property
     def steps(self) -> int:
-        return self.record["tally"]["steps"]
+        return self.record["state"]["steps"]
 
     @property
     def seconds(self) -> float:
-        return self.record["tally"]["seconds"]
+        return self.record["state"]["seconds"]
 
     @property
     def loss(self) -> float:
-        return self.record["tally"]["loss"]
+        return self.record["state"]["loss"]
+
+    @property
+    def gap(self) -> float | None:
+        """Between the value and the cost of its feedback, if training has measured that."""
+        return self.record["state"]["gap"]
 
     @property
     def finished(self) -> bool:
-        return self.record["tally"]["finished"]
+        return self.record["state"]["finished"]
 
     @property
     def reason(self) -> str:
-        return self.record["tally"]["reason"]
+        return self.record["state"]["reason"]
+
+    @property
+    def converged(self) -> bool:
+        return self.reason.startswith(CONVERGED)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget.from_data(self.record["budget"])
 
     @property
     def history(self) -> dict[str, np.ndarray]:
-        """The losses, averaged over each stretch of steps."""
+        """The losses, averaged over each chunk of steps."""
         return dict(zip(HISTORY, self.arrays["history"].T, strict=True))
 
     @property
     def visited(self) -> np.ndarray:
-        """Laws outside the domain on the flows that training followed, (n, d)."""
+        """Laws outside the domain on training's rollouts, (n, d)."""
         return self.arrays["visited"]
 
     def ended(self) -> "Checkpoint":
-        """This one with its round closed, so that training on from it starts a new round."""
+        """This one with its budget closed, so that training on from it begins a new one."""
         return Checkpoint(
-            self.record | {"tally": self.record["tally"] | {"finished": True}}, self.arrays
+            self.record | {"state": self.record["state"] | {"finished": True}}, self.arrays
         )
 
     def group(self, name: str) -> dict[str, Any]:
@@ -68,8 +80,5 @@ class Checkpoint:
 
 
 def value_function(model: Model, checkpoint: Checkpoint) -> ValueFunction:
-    record = checkpoint.record
-    recipe = Recipe(**record["recipe"])
-    network = NETWORKS[recipe.network](model, Survey(**record["survey"]), recipe)
-    weights = {name: jnp.asarray(x) for name, x in checkpoint.group("weights").items()}
-    return ValueFunction(weights, jnp.asarray(record["tally"]["scale"], dtype=float), network)
+    weights = {name: jnp.asarray(x, float) for name, x in checkpoint.group("weights").items()}
+    return ValueFunction(weights, network_from_data(model, checkpoint.record["network"]))

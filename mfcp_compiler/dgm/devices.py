@@ -1,6 +1,7 @@
 """How a batch of points is spread over memory, devices and machines."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,11 +11,13 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.batches import on_threads
 
-OPTIONS: dict[str, str | bool] = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
-"""XLA's older loops are twice as fast on edge arrays. It refuses an option that it has dropped."""
+GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+"""Tuning each of the many small products would take minutes."""
+GPU_SPEED = 300
+"""Over one core's."""
+LAUNCH = 4e4
 BLOCK = 2**17
 """Edges evaluated at once on a processor."""
 
@@ -36,7 +39,7 @@ def on_accelerator() -> bool:
 
 def map_points(model: Model, function: Callable[..., Any], *points: Array) -> Any:
     """`vmap`, in equal blocks whose edge arrays fit the cache, or the memory of a GPU."""
-    n, entries = len(points[0]), max(1, int(np.prod(model.graph.shape)))
+    n, entries = len(points[0]), model.entries
     most = (2**27 if on_accelerator() else BLOCK) // entries
     if n <= most:
         return jax.vmap(function)(*points)
@@ -67,21 +70,43 @@ def split_points(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Program:
-    """A function compiled for all devices, from NumPy arrays to ones that every process holds."""
+    """A function compiled for all devices. Every process holds the whole of its results."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], overwrites: int | None = None) -> None:
+        """The argument `overwrites` lends its memory to the result."""
         whole = NamedSharding(mesh(), PartitionSpec())
-        self._jitted = jax.jit(function, in_shardings=whole, out_shardings=whole)
+        self._jitted = jax.jit(
+            function, in_shardings=whole, out_shardings=whole, donate_argnums=overwrites
+        )
         self._compiled: Any = None
 
     def compile(self, *arguments: Any) -> None:
-        with jax.default_matmul_precision("highest"):  # TF32 would swamp the residuals
-            self._compiled = self._jitted.lower(*arguments).compile(OPTIONS)
+        if self._compiled is None:
+            with jax.default_matmul_precision("highest"):  # TF32 would swamp the residuals
+                self._compiled = self._jitted.lower(*arguments).compile(
+                    GPU_OPTIONS if on_accelerator() else {}
+                )
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._compiled is None:
-            self.compile(*arguments)
-        return jax.device_get(self._compiled(*arguments))
+        self.compile(*arguments)
+        return jax.block_until_ready(self._compiled(*arguments))
+
+
+def cost(operations: float, launches: float) -> float:
+    """In a processor's operations. A GPU mostly waits for its kernels to be launched."""
+    return operations / GPU_SPEED + LAUNCH * launches if on_accelerator() else operations
+
+
+def dealt(n: int) -> int:
+    """n, rounded up so that every device gets as many."""
+    return max(1, -(-n // jax.device_count())) * jax.device_count()
+
+
+def side_by_side(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Programs that span devices must start in the same order on each, so they run in turn."""
+    if jax.device_count() > 1:
+        return [task() for task in tasks]
+    return on_threads(operator.call, tasks)
 
 
 def agreed(value: float) -> float:

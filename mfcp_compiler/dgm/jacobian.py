@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.devices import on_accelerator
-from mfcp_compiler.dgm.networks import Network, Weights
-from mfcp_compiler.dgm.rows import Rows
+from mfcp_compiler.dgm.networks import ValueFunction
+from mfcp_compiler.equations.hjb import Row
 
 TILE = 56
 """The most rows in a tile of the Gram matrix, so that its products stay in a processor's cache."""
@@ -24,6 +24,9 @@ class Layer(NamedTuple):
     pull: Array
     slope_pull: Array
 
+    def scaled(self, factor: Array) -> "Layer":
+        return self._replace(inputs=factor * self.inputs, input_slopes=factor * self.input_slopes)
+
     def times(self, move: Array) -> Array:
         """J move."""
         change = (self.inputs @ move) * self.pull + (self.input_slopes @ move) * self.slope_pull
@@ -35,28 +38,28 @@ class Layer(NamedTuple):
         return self.inputs.T @ (y * self.pull) + self.input_slopes.T @ (y * self.slope_pull)
 
 
-def linearise(network: Network, weights: Weights, rows: Rows) -> tuple[Array, dict[str, Layer]]:
+def linearise(phi: ValueFunction, rows: Row) -> tuple[Array, dict[str, Layer]]:
     """The rows' values, and their Jacobian in factors, found by nudging each layer's output."""
 
-    def nudged(nudges: dict[str, Array], features: Any) -> tuple[Array, dict[str, Array]]:
+    def nudged(nudges: dict[str, Array], t: Array, m: Array) -> tuple[Array, dict[str, Array]]:
         inputs = {}
 
-        def dense(name: str, h: Array, _: int) -> Array:
+        def dense(name: str, h: Array, outputs: int) -> Array:
             inputs[name] = jnp.append(h, 1.0)
-            return h @ weights[name][:-1] + weights[name][-1] + nudges[name]
+            return phi.dense(name, h, outputs) + nudges[name]
 
-        return network.head(dense, features), inputs
+        return phi.network(dense, t, m, float), inputs
 
-    def one(nudges: Any, slope_nudges: Any, row: Rows) -> tuple[Array, Any]:
+    def one(nudges: Any, slope_nudges: Any, row: Row) -> tuple[Array, Any]:
         (value, inputs), (slope, input_slopes) = jax.jvp(
-            nudged, (nudges, row.features), (slope_nudges, row.direction)
+            nudged, (nudges, row.t, row.m), (slope_nudges, row.dt, row.dm)
         )
         return row.weight * (row.level * value + slope + row.offset), (inputs, input_slopes)
 
-    zeros = {name: jnp.zeros(matrix.shape[1]) for name, matrix in weights.items()}
+    zeros = {name: jnp.zeros(matrix.shape[1]) for name, matrix in phi.weights.items()}
     differentiate = jax.vmap(jax.value_and_grad(one, (0, 1), has_aux=True), (None, None, 0))
     (values, inputs), pulls = differentiate(zeros, zeros, rows)
-    return values, {name: Layer(*(part[name] for part in (*inputs, *pulls))) for name in weights}
+    return values, {name: Layer(*(part[name] for part in (*inputs, *pulls))) for name in zeros}
 
 
 def upper_gram(layers: Iterable[Layer], n: int) -> Array:

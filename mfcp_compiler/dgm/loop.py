@@ -1,24 +1,23 @@
-"""The training loop: its budget, its schedule, and why it stops."""
+"""The training loop."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from mfcp_compiler.dgm.budget import CONVERGED, GOAL, ORDINARY, TRIAL, Amount, Budget
 from mfcp_compiler.dgm.checkpoint import Checkpoint
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.dgm.settings import Settings
-from mfcp_compiler.dgm.stepping import Outcome
 from mfcp_compiler.dgm.trainer import Trainer
 from mfcp_compiler.model import Model, use_float64
+from mfcp_compiler.model.work import SECONDS
 
 CHECKPOINT_SECONDS = 5.0
-PLATEAU = 0.2
-"""The share of the budget taken at the full learning rate. It then falls to 0 along a line."""
-EASY_GAP = 2e-3
-"""The default budget grows by the factor by which the plateau's last gap exceeds this."""
+FADE = 2
+"""Over a round, the weight of the targets' rows falls with this power of the share left."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ def fit(
     model: Model,
     settings: Settings,
     *,
+    trainings: float | None = None,
+    goal: float | None = None,
     start: Checkpoint | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_checkpoint: Callable[[Checkpoint], None] | None = None,
@@ -40,90 +41,91 @@ def fit(
 ) -> Checkpoint:
     """Train until the budget ends, or return an unfinished checkpoint once `should_stop` says so.
 
-    An unfinished `start` goes on under its own settings. A finished one is trained for a further
-    round, whose budget `settings` gives.
+    `trainings` and `goal` are as in `Budget`. With no limit at all, this is an ordinary training.
+    An unfinished `start` goes on under its own settings and budget. A finished one is trained
+    further, on the budget given.
     """
     use_float64()
-    trainer = _open_round(model, settings, start)
-    trainer.compile()
-    tally, saved = trainer.tally, -np.inf
+    trainer, budget = _opened(model, settings, trainings, goal, start)
+    state, saved = trainer.state, -np.inf
     with threadpool_limits(1, "blas"):  # its idle threads spin, and take cores from XLA's
-        while not tally.finished:
-            if on_checkpoint and tally.seconds - saved >= CHECKPOINT_SECONDS:
-                on_checkpoint(trainer.checkpoint())
-                saved = tally.seconds
+        trainer.prepare()
+        if state.steps and state.gap is None and not budget.share:
+            trainer.measure()
+        while not state.finished:
+            if on_checkpoint and state.seconds - saved >= CHECKPOINT_SECONDS:
+                on_checkpoint(trainer.checkpoint(asdict(budget)))
+                saved = state.seconds
             if agreed(bool(should_stop and should_stop())):
                 break
-            _take_stretch(trainer)
+            _take_chunk(trainer, budget)
             if on_progress:
-                share = min(1.0, float(_shares(trainer)[0]))
-                on_progress(Progress(tally.steps, share, tally.loss, tally.seconds))
-    return trainer.checkpoint()
+                share = 1.0 if state.finished else budget.share
+                on_progress(Progress(state.steps, share, state.loss, state.seconds))
+    return trainer.checkpoint(asdict(budget))
 
 
-def _take_stretch(trainer: Trainer) -> None:
-    began = time.perf_counter()
-    outcome = trainer.advance(*_schedule(trainer))
-    trainer.tally.seconds += agreed(time.perf_counter() - began)
-    _plan_steps(trainer)
-    if reason := _reason_to_stop(trainer, outcome):
-        trainer.finish(reason)
+def _opened(
+    model: Model,
+    settings: Settings,
+    trainings: float | None,
+    goal: float | None,
+    start: Checkpoint | None,
+) -> tuple[Trainer, Budget]:
+    if start and not start.finished:
+        trainer, budget = Trainer(model, start.settings, start), start.budget
+    else:
+        if start:
+            settings = replace(start.settings, steps=settings.steps, seconds=settings.seconds)
+        trainer = Trainer(model, settings, start)
+        trainer.state.finished, trainer.state.reason = False, "not finished"
+        budget = Budget(settings.steps, settings.seconds, trainings, goal)
+    if (budget.steps, budget.seconds, budget.trainings) == (None, None, None):
+        budget.trainings, budget.goal = 1, goal or GOAL
+    if not budget.ends:
+        step = Amount(1, trainer.stage.operations * SECONDS / 2, _trainings_in_a_step(trainer))
+        share = budget.shares(np.ones(1), step)[0] - budget.share
+        budget.plan(share or 1, trainer.stage.preset.in_rounds, len(trainer.state.optimisers) > 1)
+    return trainer, budget
 
 
-def _open_round(model: Model, settings: Settings, start: Checkpoint | None) -> Trainer:
-    if start is None:
-        return Trainer(model, settings)
-    if not start.finished:
-        return Trainer(model, start.settings, start)
-    trainer = Trainer(
-        model, replace(start.settings, steps=settings.steps, seconds=settings.seconds), start
-    )
-    tally = trainer.tally
-    tally.round_steps, tally.round_seconds = tally.steps, tally.seconds
-    tally.planned_steps, tally.finished, tally.reason = 0, False, "not finished"
-    return trainer
+def _trainings_in_a_step(trainer: Trainer) -> float:
+    stage = trainer.stage
+    return 1 / stage.preset.steps if stage.preset.steps else stage.operations / ORDINARY
 
 
-def _step_budget(trainer: Trainer) -> float:
-    settings = trainer.settings
-    if settings.steps is not None:
-        return settings.steps
-    return np.inf if settings.seconds else trainer.tally.planned_steps or trainer.recipe.steps
+def _take_chunk(trainer: Trainer, budget: Budget) -> None:
+    began, state, stage = time.perf_counter(), trainer.state, trainer.stage
+    step, end = Amount(1, 0, _trainings_in_a_step(trainer)), budget.ends[len(budget.gaps)]
+    shares = budget.shares(np.arange(stage.source.chunk_steps), step)
+    taken = shares < end
+    spent = np.where(taken, (shares - budget.began) / max(end - budget.began, 1e-300), 1)
+    converged = trainer.advance(taken * stage.preset.decay(spent), (1 - spent) ** FADE)
+    budget.spend(int(taken.sum()), step, _seconds_since(began, trainer))
+    if converged or budget.share >= end:
+        began = time.perf_counter()
+        budget.gaps.append(trainer.measure())
+        budget.spend(0, step, _seconds_since(began, trainer))
+        budget.began = budget.share
+        tolerance = f"{CONVERGED} {stage.tolerance:g}"
+        if reason := tolerance if converged else budget.reason_to_stop():
+            state.finished, state.reason = True, reason
+        elif len(state.optimisers) > 1 and len(budget.gaps) >= len(TRIAL) - 1:
+            _change_over(trainer, budget)
 
 
-def _plan_steps(trainer: Trainer) -> None:
-    """Give a hard problem more steps, once and before the learning rate starts to fall."""
-    tally, recipe = trainer.tally, trainer.recipe
-    if not tally.planned_steps and tally.steps - tally.round_steps >= PLATEAU * recipe.steps:
-        wanted = recipe.steps * tally.gap / EASY_GAP
-        tally.planned_steps = int(np.clip(wanted, recipe.steps, recipe.most_steps))
+def _change_over(trainer: Trainer, budget: Budget) -> None:
+    """To the second optimiser for its trial, and after that to the better of the two."""
+    names = trainer.state.optimisers
+    if len(budget.gaps) < len(TRIAL):
+        names.reverse()
+    else:
+        del names[1 if budget.second_optimiser_wins() else 0]
+    trainer.phi = trainer.best
+    trainer.prepare()
 
 
-def _shares(trainer: Trainer) -> np.ndarray:
-    """The share of this round's budget that is spent before each step of the next stretch."""
-    tally, budget = trainer.tally, _step_budget(trainer)
-    steps = tally.steps - tally.round_steps + np.arange(trainer.recipe.stretch)
-    by_time = (tally.seconds - tally.round_seconds) / (trainer.settings.seconds or np.inf)
-    return np.maximum(steps / budget if budget else np.ones(len(steps)), by_time)
-
-
-def _schedule(trainer: Trainer) -> tuple[np.ndarray, float]:
-    """Each step's share of the learning rate, and the trust in the anchors."""
-    shares, tally = _shares(trainer), trainer.tally
-    if not trainer.recipe.flows:
-        return np.where(shares < 1, 0.1**shares, 0.0), 1.0
-    steps = tally.steps - tally.round_steps + np.arange(len(shares))
-    warm = np.minimum(1, np.maximum((1 + steps) / 50, shares / 0.05))
-    anchoring = 1.0 if trainer.recipe.lasting_anchors else max(0.0, 1 - shares[0]) ** 2
-    return warm * np.clip((1 - shares) / (1 - PLATEAU), 0, 1), anchoring
-
-
-def _reason_to_stop(trainer: Trainer, outcome: Outcome) -> str | None:
-    tally, recipe = trainer.tally, trainer.recipe
-    if outcome.fit.mean() < 0.5:
-        return "the Hamiltonian is not finite at most points"
-    if np.any(outcome.running + outcome.terminal < recipe.tolerance):
-        return f"the loss fell below the tolerance {recipe.tolerance:g}"
-    if tally.steps - tally.round_steps >= _step_budget(trainer):
-        return "all its steps were taken"
-    return "its time ran out" if _shares(trainer)[0] >= 1 else None
+def _seconds_since(began: float, trainer: Trainer) -> float:
+    seconds = agreed(time.perf_counter() - began)
+    trainer.state.seconds += seconds
+    return seconds

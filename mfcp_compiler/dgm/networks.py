@@ -1,8 +1,7 @@
-"""The networks. Each is fixed features, then dense layers that are each used once."""
+"""A network is a function of a point, built of dense layers that are each used once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol
 
 import jax
@@ -10,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfcp_compiler.dgm.features import Encoder, Features
-from mfcp_compiler.dgm.recipe import Recipe
-from mfcp_compiler.dgm.survey import Survey
+from mfcp_compiler.dgm.pooled_network import PooledNetwork
+from mfcp_compiler.dgm.scales import Scales
+from mfcp_compiler.dgm.shared_network import SharedNetwork
 from mfcp_compiler.model import Model
 
-Weights = dict[str, Array]
+Weights = dict[str, Any]
 """For each layer, a matrix (inputs + 1, outputs) whose last row is the bias."""
 Dense = Callable[[str, Array, int], Array]
 """(layer's name, input, outputs) -> the layer applied."""
@@ -23,98 +22,103 @@ DEPTH = 3
 
 
 class Network(Protocol):
+    """A dataclass. Its fields other than the model are stored in the run."""
+
     model: Model
 
-    def encode(self, scale: Array, t: Array, m: Array) -> Any: ...
-
-    def head(self, dense: Dense, features: Any) -> Array: ...
+    def __call__(self, dense: Dense, t: Array, m: Array, dtype: Any) -> Array: ...
 
 
-class SharedNetwork:
-    """All states share one function of their mass; a network picks it from the time and the law."""
-
-    def __init__(self, model: Model, survey: Survey, recipe: Recipe) -> None:
-        self.model, self.width, self.encode = model, recipe.width, Encoder(model, survey, recipe)
-
-    def head(self, dense: Dense, features: Features) -> Array:
-        h = jnp.tanh(dense("0", features.inputs, self.width))
-        for layer in range(1, DEPTH):
-            h = h + jnp.tanh(dense(str(layer), h, self.width))
-        return features.known + dense("out", 0.15 * h, len(features.terms)) @ features.terms
-
-
+@dataclass(eq=False)
 class PlainNetwork:
     """The poster's: tanh layers on (t, m)."""
 
-    def __init__(self, model: Model, survey: Survey, recipe: Recipe) -> None:
-        self.model, self.width = model, recipe.width
+    model: Model
+    width: int
 
-    def encode(self, scale: Array, t: Array, m: Array) -> Array:
-        return jnp.append(m, t / self.model.horizon)
+    @classmethod
+    def sized(cls, model: Model, scales: Scales, width: int | None) -> "PlainNetwork":
+        return cls(model, width or 50)
 
-    def head(self, dense: Dense, features: Array) -> Array:
+    def __call__(self, dense: Dense, t: Array, m: Array, dtype: Any) -> Array:
+        inputs = jnp.append(m.astype(dtype), (t / self.model.horizon).astype(dtype))
+        return dense("out", self._hidden(dense, inputs), 1)[0]
+
+    def initial_layer(self, rng: np.random.Generator, name: str, shape: tuple) -> np.ndarray:
+        """The first layer's inputs are mostly small."""
+        fan = min(shape[0] - 1, 8) if name in ("0", "in") else shape[0] - 1
+        spread = np.append(np.full(shape[0] - 1, 0.7 / fan**0.5), 0.2)
+        return spread[:, None] * rng.normal(size=shape) * (name != "out")
+
+    def _hidden(self, dense: Dense, h: Array) -> Array:
         for layer in range(DEPTH):
-            features = jnp.tanh(dense(str(layer), features, self.width))
-        return dense("out", features, 1)[0]
+            h = jnp.tanh(dense(str(layer), h, self.width))
+        return h
 
 
 class GatedNetwork(PlainNetwork):
     """The LSTM-like layers of Sirignano and Spiliopoulos's DGM."""
 
-    def head(self, dense: Dense, features: Array) -> Array:
-        state = jnp.tanh(dense("in", features, self.width))
+    def _hidden(self, dense: Dense, h: Array) -> Array:
+        state = jnp.tanh(dense("in", h, self.width))
         for layer in range(DEPTH):
-            gates = dense(f"gates{layer}", jnp.concatenate([features, state]), 3 * self.width)
+            gates = dense(f"gates{layer}", jnp.concatenate([h, state]), 3 * self.width)
             keep, forget, read = jnp.split(jnp.tanh(gates), 3)
-            new = dense(f"new{layer}", jnp.concatenate([features, state * read]), self.width)
+            new = dense(f"new{layer}", jnp.concatenate([h, state * read]), self.width)
             state = (1 - forget) * jnp.tanh(new) + keep * state
-        return dense("out", state, 1)[0]
+        return state
 
 
-NETWORKS: dict[str, Callable[[Model, Survey, Recipe], Network]] = {
+NETWORKS: dict[str, Any] = {
     "shared": SharedNetwork,
     "plain": PlainNetwork,
     "gated": GatedNetwork,
+    "pooled": PooledNetwork,
 }
 
 
-def initial_weights(network: Network, rng: np.random.Generator) -> Weights:
-    """Random hidden layers and a zero last one, in the shapes that the head asks for."""
-    weights: dict[str, Any] = {}
+def network_to_data(network: Any) -> dict[str, Any]:
+    (kind,) = (name for name, known in NETWORKS.items() if known is type(network))
+    return {"kind": kind} | {x.name: getattr(network, x.name) for x in fields(network)[1:]}
+
+
+def network_from_data(model: Model, data: dict[str, Any]) -> Network:
+    return NETWORKS[data["kind"]](model, **{k: x for k, x in data.items() if k != "kind"})
+
+
+def initial_weights(network: Any, rng: np.random.Generator) -> Weights:
+    """In the shapes that the network asks for."""
+    weights = {}
 
     def create(name: str, h: Array, outputs: int) -> Array:
-        fan = min(len(h), 8) if not weights else len(h)  # the first layer's inputs are mostly small
-        weights[name] = 0.7 * rng.normal(size=(len(h) + 1, outputs)) * (name != "out")
-        weights[name][:-1] /= np.sqrt(fan)
-        weights[name][-1] *= 0.3
+        weights[name] = network.initial_layer(rng, name, (len(h) + 1, outputs))
         return jnp.zeros(outputs)
 
-    jax.eval_shape(
-        lambda m: network.head(create, network.encode(m[0], m[0], m)), network.model.initial
-    )
+    jax.eval_shape(lambda m: network(create, m[0], m, float), np.zeros(network.model.size))
     return weights
-
-
-def apply(network: Network, weights: Weights, features: Any) -> Array:
-    return network.head(lambda name, h, _: h @ weights[name][:-1] + weights[name][-1], features)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ValueFunction:
-    """phi at one point. A pytree, so that new weights need no new compilation."""
+    """phi at one point, in the precision of its weights.
+
+    A pytree, so that new weights need no new compilation.
+    """
 
     weights: Weights
-    scale: Array
-    """The typical size of V."""
     network: Network = field(metadata={"static": True})
 
-    def value(self, t: Array, m: Array) -> Array:
-        return apply(self.network, self.weights, self.network.encode(self.scale, t, m))
+    @property
+    def dtype(self) -> Any:
+        return self.weights["out"].dtype
 
-    def features(self, t: Array, m: Array) -> Any:
-        """Of a batch of points."""
-        return jax.vmap(partial(self.network.encode, self.scale))(t, m)
+    def dense(self, name: str, h: Array, _: int) -> Array:
+        matrix = self.weights[name]
+        return h @ matrix[:-1] + matrix[-1] if len(h) else matrix[-1]
+
+    def value(self, t: Array, m: Array) -> Array:
+        return self.network(self.dense, jnp.asarray(t, float), jnp.asarray(m), self.dtype)
 
     def gradient(self, t: Array, m: Array) -> Array:
         return jax.grad(self.value, 1)(t, m)

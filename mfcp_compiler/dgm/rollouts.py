@@ -1,97 +1,215 @@
-"""Rough flows of the current feedback, and the cost still to come along them.
+"""Rollouts of the current feedback, and the cost to come and the costate along them.
 
-That cost is phi plus the discounted integral of the residual. So its error is a share of the
-residual, not of V, and a loose Adams-Bashforth scheme with one evaluation a step is enough. For
-the same reason a flow may stop short of T. No step is ever retried, so the work is bounded.
+Both are phi's own, plus an integral of the residual or of its gradient. So the error of the steps
+is a share of the residual, not of V, and a loose Adams-Bashforth scheme with one evaluation a step
+is enough. For the same reason a rollout may stop short of T. No step is ever retried.
 """
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from mfcp_compiler.dgm.equation import Local, evaluate
 from mfcp_compiler.dgm.networks import ValueFunction
+from mfcp_compiler.equations import hjb
 from mfcp_compiler.model import Model
 
-TOLERANCE = 0.01
-"""The mass that one step may misplace."""
 FEWEST_STEPS = 16
+MEMORY = 0.9
+"""The share of the costate's error that is carried back over a step. The costate holds the controls
+fixed, so it overstates what an error does for longer than the feedback takes to undo it. That
+is soon where the drift turns, so less is carried there."""
+_INSTANT = 1e-11
+"""As a share of T: data are read on both sides of a jump, this far apart."""
+LARGEST_ERROR = 1.0
+"""Of a costate, relative to it and to V. Along a poor flow it can grow without bound."""
+ORDINARY_STEPS = 40
+"""Over the horizon. Where steps are shorter, each loses less of that share."""
+SMOOTH_TURN = 0.2
+"""Up to this turn of the drift within a step, the step resolves the feedback."""
 
 
-class Paths(NamedTuple):
-    """Arrays (flows, nodes). Times are NaN past a flow's last node."""
+class Front(NamedTuple):
+    """Where a rollout is, and its last step: the length, the drift, and how fast mass moved."""
 
     t: Any
-    m: Any  # (flows, nodes, d)
-    value: Any
-    residual: Any
-    fit: Any
+    m: Any
+    tolerance: Any  # the mass that one step may misplace
+    age: Any
+    step: Any
+    drift: Any
+    speed: Any
+
+    @classmethod
+    def at(cls, t: Any, m: Any, tolerance: Any) -> "Front":
+        return cls(t, m, tolerance, 0 * t, 0 * t, 0 * m, 0 * t)
 
 
-class _Front(NamedTuple):
-    """Where each flow is, and its last step: the length, the drift, and how fast mass moved."""
+class Restarts(NamedTuple):
+    """Fresh starts for one chain of rollouts, and where one is cut short."""
 
+    t: Any  # (k,)
+    m: Any  # (k, d)
+    tolerance: Any  # (k,)
+    cut: Any  # (nodes,): a step that is longer ends the rollout
+
+
+class Nodes(NamedTuple):
+    """Points on rollouts, with the targets there."""
+
+    t: Any
+    m: Any
+    age: Any  # the steps since the start
+    value: Any  # the cost to come
+    costate: Any
+    gap: Any  # the cost to come, less phi
+    drift: Any
+    cost: Any
+    resolved: Any  # 1, falling to 0 where the feedback turns round within a step
+    valid: Any
+
+
+class _Visit(NamedTuple):
     t: Array
     m: Array
-    step: Array
-    drift: Array
-    speed: Array
-    done: Array
+    age: Array
+    step: Array  # to the next node, or 0 at a rollout's last
+    value: Array
+    gradient: Array
+    response: hjb.Response
 
 
-def follow(phi: ValueFunction, t: Array, m: Array, *, fastest: float, nodes: int) -> Paths:
-    model = phi.network.model
-    longest = jnp.minimum((model.horizon - t) / FEWEST_STEPS, 0.5 / (model.discount + 1e-300))
+class _Errors(NamedTuple):
+    """Of phi at a node, and the rates at which they and the targets grow back in time."""
 
-    def advance(state: tuple[Array, _Front, Paths]) -> tuple[Array, _Front, Paths]:
-        k, front, paths = state
-        here = evaluate(phi, front.t, front.m)
-        now = jnp.where(front.done, jnp.nan, front.t)
-        node = Paths(now, front.m, here.value, here.residual, here.fit)
-        paths = jax.tree.map(lambda path, x: path.at[k].set(x), paths, node)
-        return k + 1, _step(model, front, here, fastest, longest), paths
-
-    def going(state: tuple[Array, _Front, Paths]) -> Array:
-        return (state[0] < nodes) & ~state[1].done.all()
-
-    blank, zero = jnp.full((nodes, len(t)), jnp.nan), jnp.zeros_like(t)
-    paths = Paths(blank, jnp.zeros((nodes, *m.shape)), blank, blank, blank > 0)
-    front = _Front(t, m, zero, jnp.zeros_like(m), zero, zero > 0)
-    paths = jax.lax.while_loop(going, advance, (jnp.array(0), front, paths))[2]
-    return jax.tree.map(lambda x: x.swapaxes(0, 1), paths)
+    gap: Array
+    costate: Array
+    residual: Array
+    residual_slope: Array
+    cost: Array
+    adjoint: Array
 
 
-def _step(model: Model, front: _Front, here: Local, fastest: float, longest: Array) -> _Front:
-    last = front.step[:, None]
-    bend = jnp.where(last > 0, (here.drift - front.drift) / last, 0)
-    curvature = jnp.abs(bend).sum(axis=1) + 1e-300
-    of_thin_states = jnp.max(jnp.abs(bend) / (front.m + 0.03 / model.size), axis=1) / 10
-    accurate = jnp.sqrt(2 * TOLERANCE / jnp.maximum(curvature, of_thin_states))
-    stable = 0.7 * (front.speed + 1e-4 / model.horizon) / curvature
-    step = jnp.minimum(jnp.minimum(accurate, stable), 2 * front.step)
-    step = jnp.minimum(jnp.maximum(step, 0.1 / fastest), longest)
-    ends = np.array([*model.jumps, model.horizon])[None]
-    end = jnp.min(jnp.where(ends > front.t[:, None], ends, model.horizon), axis=1)
-    step = jnp.minimum(step, (end - front.t) / 2 + 0.3 / fastest)  # V has a layer before each end
-    t = jnp.minimum(front.t + step, end)
-    h = (t - front.t)[:, None]
-    m = jnp.maximum(front.m + h * here.drift + h * h / 2 * bend, front.m / 8)
-    done = front.done | (front.t >= model.horizon) | ~jnp.isfinite(here.residual)
-    m = jnp.where(done[:, None], front.m, m / m.sum(axis=1, keepdims=True))
-    speed = jnp.abs(m - front.m).sum(axis=1) / (h[:, 0] + 1e-300)
-    return _Front(t, m, h[:, 0], here.drift, speed, done)
+@dataclass(frozen=True)
+class Roller:
+    """For one chain: rollouts end to end, a fixed number of nodes in all."""
+
+    model: Model
+    fastest: float
+    scale: float
+    keeps_controls: bool
+    """Whether there is room to. If not, the way back finds each sup again."""
+
+    def __call__(self, phi: ValueFunction, front: Front, restarts: Restarts) -> tuple[Front, Nodes]:
+        def advance(state: tuple[Front, Array], cut: Array) -> tuple[Any, _Visit]:
+            front, used = state
+            visit, after = self._advance(phi, front)
+            over = (visit.step > cut) | (visit.step == 0)
+            k = used % len(restarts.t)
+            fresh = Front.at(restarts.t[k], restarts.m[k], restarts.tolerance[k])
+            after = jax.tree.map(partial(jnp.where, over), fresh, after)
+            return (after, used + over.astype(int)), visit._replace(step=after.step)
+
+        (front, _), visits = jax.lax.scan(advance, (front, jnp.zeros((), int)), restarts.cut)
+        last = jax.tree.map(lambda x: x[-1], visits)
+        blank = _Errors(*[0 * last.t, 0 * last.m] * 3)
+        visits = visits._replace(step=visits.step.at[-1].set(0))
+        return front, jax.lax.scan(
+            partial(self._retreat, phi), (last, blank), visits, reverse=True
+        )[1]
+
+    def _advance(self, phi: ValueFunction, front: Front) -> tuple[_Visit, Front]:
+        model, space, (t, m) = self.model, self.model.state_space, front[:2]
+        value, p = jax.value_and_grad(phi.value, 1)(t, m)
+        here = hjb.respond(model, t, m, p)
+        timed = front.step > 100 * _INSTANT * model.horizon
+        bend = jnp.where(timed, (here.drift - front.drift) / front.step, 0)
+        ends = model.timeline.nodes()[1:]
+        end = jnp.min(jnp.where(ends > t, ends, model.horizon))
+        edge = end - _INSTANT * model.horizon
+        later = jnp.minimum(t + self._length(front, here, bend, end), edge)
+        later = jnp.where(t >= edge, end, later)
+        h = later - t
+        move = h * here.drift + h * h / 2 * bend * (1 - _turn(front.drift, here.drift) ** 2)
+        after = jnp.maximum(m + move / jnp.maximum(1, h * here.leaving), m / 8)
+        after *= space.masses[space.component] / (space.totals(after) + 1e-300)
+        goes_on = (later < model.horizon) & jnp.isfinite(after.sum() + here.cost)
+        kept = here if self.keeps_controls else here._replace(control=jnp.zeros(0))
+        visit = _Visit(t, m, front.age, jnp.where(goes_on, h, 0), value.astype(float), p, kept)
+        speed = jnp.abs(after - m).sum() / (h + 1e-300)
+        return visit, Front(later, after, front.tolerance, front.age + 1, h, here.drift, speed)
+
+    def _length(self, front: Front, here: hjb.Response, bend: Array, end: Array) -> Array:
+        model, even = self.model, self.model.state_space.even + 1e-300
+        curvature = jnp.abs(bend).sum() + 1e-300
+        of_thin_states = jnp.max(jnp.abs(bend) / (front.m + 0.03 * even)) / 10
+        accurate = jnp.sqrt(2 * front.tolerance / jnp.maximum(curvature, of_thin_states))
+        stable = 0.7 * (front.speed + 1e-4 / model.horizon) / curvature
+        step = jnp.minimum(jnp.minimum(accurate, stable), 2 * front.step)
+        leaving = jnp.max(here.leaving * jnp.minimum(1, front.m / even + 0.25)) + model.discount
+        limits = [
+            jnp.maximum(step, 0.1 / self.fastest),
+            1 / jnp.maximum(leaving, FEWEST_STEPS / model.horizon),
+            0.3 / (jnp.abs(here.drift).sum() + 1e-300),
+            (end - front.t) / 2 + 0.3 / self.fastest,  # V has a layer before each end
+        ]
+        return jnp.stack(limits).min()
+
+    def _retreat(
+        self, phi: ValueFunction, carry: tuple[_Visit, _Errors], visit: _Visit
+    ) -> tuple[tuple[_Visit, _Errors], Nodes]:
+        """One step back, by the trapezoidal rule with a predictor."""
+        model, space = self.model, self.model.state_space
+        (t, m, _, h, value, p, here), centre = (
+            visit,
+            partial(space.centred, weight=visit.m + 0.01 * space.even),
+        )
+        after, later = jax.tree.map(lambda x: jnp.where(h > 0, x, jnp.zeros_like(x)), carry)
+        slowed = 1 / jnp.maximum(1, h * here.leaving)
+        turn = _turn(here.drift, after.response.drift)
+        turn = jnp.where(h > 100 * _INSTANT * model.horizon, turn, 0)
+        memory = (1 - (1 - MEMORY) * jnp.minimum(1, ORDINARY_STEPS * h / model.horizon)) * (
+            1 - turn**2
+        ) ** 6
+        guess = p + memory * (later.costate + slowed * h * later.residual_slope)
+        u = here.control if self.keeps_controls else model.optimal_control(t, m, p)
+        adjoint = hjb.adjoint(model, t, m, u, guess)
+        cost = here.cost - model.discount * (value + later.gap + h * later.residual)
+
+        def transport(m: Array) -> Array:
+            return jax.jvp(phi.value, (t, m), (jnp.ones_like(t), here.drift))[1].astype(float)
+
+        change, change_slope = jax.value_and_grad(transport)(m)
+        residual, residual_slope = cost + change, adjoint + change_slope
+
+        # Where the drift turns round, the residual hides a kink of phi between the two nodes.
+        # There the targets come from what was really paid.
+        rough = jnp.maximum((turn - SMOOTH_TURN) / (1 - SMOOTH_TURN), 0) ** 2
+        misplaced = after.m - m - h / 2 * (here.drift + after.response.drift)
+        paid = h / 2 * (cost + later.cost) - centre(p + after.gradient) @ misplaced / 2
+        gap = later.gap + _blend(
+            rough, h / 2 * (residual + later.residual), after.value - value + paid
+        )
+        error = memory * later.costate + slowed * _blend(
+            rough,
+            h / 2 * (residual_slope + memory * later.residual_slope),
+            (1 + memory) / 2 * (after.gradient - p + h / 2 * (adjoint + later.adjoint)),
+        )
+        most = LARGEST_ERROR * (jnp.abs(centre(p)) + jnp.abs(value) + self.scale)
+        error = jnp.clip(centre(error), -most, most)
+        errors = _Errors(gap, error, residual, residual_slope, cost, adjoint)
+        parts = m, visit.age, value + gap, p + error, gap, here.drift, here.cost, 1 - rough
+        nodes = Nodes._make([t, *(x.astype(phi.dtype) for x in parts), here.valid])
+        return (visit, errors), nodes
 
 
-def costs_to_come(paths: Paths, discount: float) -> np.ndarray:
-    """The feedback's cost from each node on, (flows, nodes)."""
-    h = np.nan_to_num(np.diff(paths.t, axis=1))
-    residual = np.where(np.isfinite(paths.residual), paths.residual, 0)
-    fade = np.exp(-discount * h)
-    gains = h / 2 * (residual[:, :-1] + fade * residual[:, 1:])
-    gap = np.zeros_like(residual)
-    for k in reversed(range(np.isfinite(paths.t).sum(axis=1).max() - 1)):
-        gap[:, k] = gains[:, k] + fade[:, k] * gap[:, k + 1]
-    return paths.value + gap
+def _turn(one: Array, other: Array) -> Array:
+    """0 for equal drifts, and 1 for opposite ones."""
+    return jnp.abs(one - other).sum() / (jnp.abs(one).sum() + jnp.abs(other).sum() + 1e-300)
+
+
+def _blend(share: Array, first: Array, second: Array) -> Array:
+    return first + jnp.where(share > 0, share * (second - first), 0)

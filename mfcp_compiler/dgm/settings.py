@@ -8,7 +8,7 @@ from mfcp_compiler.errors import ProblemError
 CHOICES = {
     "method": ("tuned", "poster"),
     "network": ("shared", "plain", "gated"),
-    "optimiser": ("gauss-newton", "sgd", "adam"),
+    "optimiser": ("soap", "gauss-newton", "sgd", "adam"),
     "loss": ("mean-square", "sup"),
 }
 WHOLE_RANGES = {"seed": (0, 2**63), "steps": (0, 10**9), "batch": (4, 10**6), "width": (1, 2048)}

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfcp_compiler.model.candidates import Gain, choose, nudge
+from mfcp_compiler.model.work import expecting
 
 
 class Incumbent(NamedTuple):
@@ -89,7 +90,7 @@ class _Momentum(NamedTuple):
 
 
 def accelerate(
-    box: Box, start: Incumbent, *, steps: int | Array, concave: bool = True
+    box: Box, start: Incumbent, *, steps: int | Array, concave: bool = True, usual: int = 50
 ) -> Incumbent:
     """Nesterov's projected gradient, with backtracking and restarts."""
 
@@ -111,7 +112,8 @@ def accelerate(
     step = jnp.minimum(_norm(box.upper - box.lower), 1 + _norm(start.control)) / _norm(start.slope)
     zero = jnp.zeros_like(step)
     state = _Momentum(start, zero > 0, start.control, start.control, zero, step)
-    return _iterate(advance, state, steps)
+    with expecting(turns=usual):
+        return _iterate(advance, state, steps)
 
 
 class _Sweeps(NamedTuple):

@@ -15,7 +15,9 @@ from jax.typing import ArrayLike
 
 from mfcp_compiler.model.ascent import Box, Incumbent, accelerate, dilate, sweep
 from mfcp_compiler.model.candidates import Gain, choose
+from mfcp_compiler.model.multiplier import newton_in_aggregate
 from mfcp_compiler.model.scalar import maximise_concave, maximise_on_grid
+from mfcp_compiler.model.work import expecting
 
 LARGEST_GAP = 1e-7
 """A certified sup is within this share of max(1, |sup|), or else its control is NaN."""
@@ -33,12 +35,30 @@ def maximise_coupled_concave(
     box, shape = _flattened(gain, lower, upper)
     if unbounded:
         return _widen(_climb, box, concave=True).reshape(shape)
-    best = _climb(box, box.origin)
+    return _certified(box, _climb(box, box.origin, smooth=certified), certified).reshape(shape)
+
+
+def maximise_through_aggregate(
+    gain: Callable[[Array, Array], Array], aggregate: Gain, lower: ArrayLike, upper: ArrayLike
+) -> Array:
+    """For a smooth, concave gain(u, aggregate(u)) in which only the aggregate couples controls."""
+    box, shape = _flattened(lambda u: gain(u, aggregate(u)), lower, upper)
+    best = newton_in_aggregate(
+        box, lambda u, total: gain(u.reshape(shape), total), lambda u: aggregate(u.reshape(shape))
+    )
+    best = accelerate(box, best, steps=jnp.where(_fails(best).any(), 4000, 0), usual=0)
+    return _certified(box, best, True).reshape(shape)
+
+
+def _fails(best: Incumbent) -> Array:
+    return best.gap > LARGEST_GAP * jnp.maximum(1.0, jnp.abs(best.gain))
+
+
+def _certified(box: Box, best: Incumbent, certified: bool) -> Array:
     control = box.snapped(best)
     if certified:
-        failed = best.gap > LARGEST_GAP * jnp.maximum(1.0, jnp.abs(best.gain))
-        control = choose(failed & jnp.isfinite(best.gain), jnp.nan * control, control)
-    return control.reshape(shape)
+        control = choose(_fails(best) & jnp.isfinite(best.gain), jnp.nan * control, control)
+    return control
 
 
 def maximise_from_many_starts(
@@ -58,17 +78,19 @@ def _flattened(gain: Gain, lower: ArrayLike, upper: ArrayLike) -> tuple[Box, tup
     return Box(lambda u: gain(u.reshape(shape)), lower.reshape(flat), upper.reshape(flat)), shape
 
 
-def _climb(box: Box, start: Array) -> Incumbent:
+def _climb(box: Box, start: Array, smooth: bool = True) -> Incumbent:
     """Each method runs only on the rows that those before it left unsettled."""
 
     def round_of_methods(state: tuple[int, Array, Incumbent]) -> tuple[int, Array, Incumbent]:
         count, _, before = state
-        # A loop of one turn or none: under vmap, a cond would pay for both branches.
-        _, best = jax.lax.while_loop(
-            lambda turn: turn[0] & ~turn[1].settled.all(),
-            lambda turn: (False, dilate(box, sweep(box, turn[1], maximise_concave, times=4))),
-            (True, accelerate(box, before, steps=500)),
-        )
+        best = accelerate(box, before, steps=500)
+        with expecting(turns=int(not smooth)):
+            # A loop of one turn or none: under vmap, a cond would pay for both branches.
+            _, best = jax.lax.while_loop(
+                lambda turn: turn[0] & ~turn[1].settled.all(),
+                lambda turn: (False, dilate(box, sweep(box, turn[1], maximise_concave, times=4))),
+                (True, best),
+            )
         return count + 1, best.gain > before.gain + 1e-12 * jnp.abs(best.gain), best
 
     def is_unfinished(state: tuple[int, Array, Incumbent]) -> Array:
@@ -77,7 +99,8 @@ def _climb(box: Box, start: Array) -> Incumbent:
 
     first = box.visit(start)
     state = 0, jnp.ones_like(first.gain, bool), first
-    return jax.lax.while_loop(is_unfinished, round_of_methods, state)[2]
+    with expecting(turns=1):
+        return jax.lax.while_loop(is_unfinished, round_of_methods, state)[2]
 
 
 def _explore(box: Box, start: Array) -> Incumbent:

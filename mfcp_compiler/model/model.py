@@ -1,7 +1,7 @@
 """A control problem as pure JAX functions: all that the solvers know of it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from mfcp_compiler.model.control_set import ControlSet
 from mfcp_compiler.model.graph import Graph
 from mfcp_compiler.model.state_space import StateSpace
 from mfcp_compiler.model.timeline import Timeline
+from mfcp_compiler.model.work import operations
 
 Policy = Callable[[Array, Array], Array]
 """A feedback (t, m) -> control."""
@@ -93,6 +94,8 @@ class Model:
     """Whether the maximiser may return an infinite control, as it does where the sup is +inf."""
     floor: float = 0.0
     """A mass added to every state, so that a cost singular on a face takes its limit there."""
+    classes: Sequence[int] | None = None
+    """For each state a label. Swapping two states with one label changes neither H nor G."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """The numbers that the `Bound` functions among the fields read."""
 
@@ -114,8 +117,21 @@ class Model:
 
     @property
     def entries(self) -> int:
-        """The numbers that one evaluation of the field holds, by which work and memory go."""
+        """The numbers that one evaluation of the field holds, by which memory goes."""
         return max(math.prod(self.graph.shape), self.lower.size) + self.size
+
+    @cached_property
+    def work(self) -> float:
+        """The operations in one evaluation of the sup and its field."""
+
+        def optimal(t: Array, m: Array) -> Field:
+            return self.field(t, m, self.optimal_control(t, m, m))
+
+        return operations(optimal, np.zeros(()), np.zeros(self.size))
+
+    @cached_property
+    def field_work(self) -> float:
+        return operations(self.field, np.zeros(()), np.zeros(self.size), self.lower)
 
     @cached_property
     def state_space(self) -> StateSpace:

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -24,11 +26,23 @@ class StateSpace:
         self.component: np.ndarray = connected_components(links, directed=False)[1]
         """For each state, the set of states that it can trade mass with, (d,)."""
         self.masses = self.component_masses(self.initial[None])[0]
+        self.even: np.ndarray = (self.masses / np.bincount(self.component))[self.component]
+        """The law that spreads each component's mass evenly."""
         self._domain = jax.jit(jax.vmap(domain)) if domain else None
 
     def component_masses(self, m: np.ndarray) -> np.ndarray:
         """(n, d) -> (n, components)."""
         return self._by_component(np.add, m)
+
+    def totals(self, x: Array) -> Array:
+        """In JAX: for each state, the sum of x (d,) over its component."""
+        if len(self.masses) == 1:
+            return jnp.broadcast_to(x.sum(), x.shape)
+        return jax.ops.segment_sum(x, self.component, len(self.masses))[self.component]
+
+    def centred(self, p: Array, weight: Array) -> Array:
+        """A costate less its weighted mean in each component, which has no meaning."""
+        return p - self.totals(weight * p) / (self.totals(weight) + 1e-30)
 
     def in_domain(self, m: np.ndarray) -> np.ndarray:
         """(n, d) -> (n,) bool."""
@@ -47,17 +61,25 @@ class StateSpace:
             m[outside] = self._propose(rng, n, kind)[outside]
         return self._pull_inside(rng, m)
 
+    def near_initial(self, rng: np.random.Generator, others: np.ndarray) -> np.ndarray:
+        """Laws at every distance from `initial`, each on the way to one of `others`, (n, d)."""
+        n = len(others)
+        share = 10 ** rng.uniform(-4, 0, (n, 1))
+        blur = np.exp(0.7 * rng.random((n, 1)) * rng.normal(size=others.shape))
+        m = self.project((1 - share) * self.initial[None] * blur + share * others)
+        return np.where(self.in_domain(m)[:, None], m, others)
+
     def _by_component(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        if not self.component.any():
+            return operation.reduce(values, axis=1, keepdims=True)
         order = np.argsort(self.component, kind="stable")
         first = np.flatnonzero(np.diff(self.component[order], prepend=-1))
         return operation.reduceat(values[:, order], first, axis=1)
 
     def project(self, weights: np.ndarray) -> np.ndarray:
         """Scale weights (n, d) to the conserved masses."""
-        return (
-            weights
-            * (self.masses[None] / (self.component_masses(weights) + 1e-300))[:, self.component]
-        )
+        factors = self.masses[None] / (self.component_masses(weights) + 1e-300)
+        return weights * factors.take(self.component, axis=1)
 
     def _propose(self, rng: np.random.Generator, n: int, kind: str) -> np.ndarray:
         d = len(self.initial)
@@ -65,7 +87,7 @@ class StateSpace:
         if kind == "uniform":
             return self.project(weights)
         rank = rng.random((n, d))
-        rank /= self._by_component(np.maximum, rank)[:, self.component]
+        rank /= self._by_component(np.maximum, rank).take(self.component, axis=1)
         largest = np.bincount(self.component).max()
         if kind == "vertex":
             return self.project((rank == 1).astype(float))

@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,12 @@ def bundled_path(name: str) -> Path:
     if name not in (known := bundled()):
         raise ProblemError(f"no bundled problem is called '{name}'. {nearest(name, known)}")
     return _BUNDLED / f"{name}.toml"
+
+
+def bundled_data(name: str) -> list[str]:
+    """The files that a bundled problem reads, relative to its own."""
+    parameters = tomllib.loads(bundled_path(name).read_text(encoding="utf-8")).get("parameters", {})
+    return [x["file"] for x in parameters.values() if isinstance(x, dict) and "file" in x]
 
 
 def problem_path(name: str | Path) -> Path:

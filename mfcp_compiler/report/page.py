@@ -18,7 +18,7 @@ from mfcp_compiler.report.agent_charts import agents_chart
 from mfcp_compiler.report.chart import Chart
 from mfcp_compiler.report.controls import control_chart
 from mfcp_compiler.report.flows import flow_chart
-from mfcp_compiler.report.losses import loss_chart
+from mfcp_compiler.report.history import loss_chart
 from mfcp_compiler.report.mathml import mathml
 from mfcp_compiler.report.value import value_chart
 from mfcp_compiler.runs.solution import Solution

@@ -106,7 +106,7 @@ def _nodes(region: Region) -> int:
 def _lines(region: Region) -> Iterator[tuple[str, np.ndarray]]:
     """Laws to head for from the initial one, with the same conserved masses."""
     model, starts = region.model, region.starts
-    yield "towards the even law", (starts.masses / np.bincount(starts.component))[starts.component]
+    yield "towards the even law", starts.even
     graph = model.graph
     fullest = np.argsort(-model.initial[graph.source], kind="stable")[:8]
     for k, (i, j) in enumerate(zip(graph.source[fullest], graph.target[fullest], strict=True)):

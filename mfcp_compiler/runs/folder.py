@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from mfcp_compiler.errors import ProblemError
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "run.json"
 LOCK = "run.lock"
 OWN_FILE = re.compile(r"(problem|weights|fingerprint)-[0-9a-f]{12}\.npz(\.part)?|run\.json\.part")

@@ -21,7 +21,7 @@ from mfcp_compiler.model import Model, use_float64
 from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
-from mfcp_compiler.runs.migration import training_record
+from mfcp_compiler.runs.migration import checkpoint_of
 from mfcp_compiler.runs.region import Region
 from mfcp_compiler.tables import checked_points
 from mfcp_compiler.verify.verdict import Verdict
@@ -137,7 +137,7 @@ def from_data(
         model = restore(record, archives["problem"])
     require_same_problem(model, record, archives, run)
     verdict = Verdict(**record["verdict"]) if record["verdict"] else None
-    return Solution(model, Checkpoint(training_record(record), archives["weights"]), verdict)
+    return Solution(model, checkpoint_of(record, archives["weights"]), verdict)
 
 
 def _value(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:

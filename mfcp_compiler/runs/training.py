@@ -1,4 +1,4 @@
-"""Train in rounds, measure the error after each, and keep the run folder current."""
+"""Train, measure the error, train on if that is asked, and keep the run folder current."""
 
 import logging
 import signal
@@ -16,7 +16,7 @@ from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, use_float64
 from mfcp_compiler.runs.folder import claimed, holds_run, read_run, write_run
-from mfcp_compiler.runs.job import ACCEPT, Job
+from mfcp_compiler.runs.job import ACCEPT, Attempt, Job
 from mfcp_compiler.runs.solution import PathLike, Solution, from_data, to_data
 from mfcp_compiler.verify import measurement
 
@@ -41,8 +41,9 @@ def train(
 
     Args:
         seed: 0 by default, or the run's own when resuming.
-        seconds, steps: the budget. With neither, a step count is chosen from the problem.
-        accept: go on in further rounds until value error and regret are at most this, or the
+        seconds, steps: the budget. With neither, training ends once its error is small or
+            stops falling, or after a fixed amount of work.
+        accept: train on until value error and regret are at most this, or the
             budget ends. With no budget given, it is seven ordinary trainings.
         out: a run folder, kept current while training.
         resume: go on with the run in `out`. If it is finished, train it further.
@@ -65,7 +66,7 @@ def train(
         else:
             if resume:
                 log.info("%s holds no checkpoint yet, so training starts afresh.", source)
-            solution = Rounds(model, job, folder, on_progress).begin(None)
+            solution = Runner(model, job, folder, on_progress).begin(None)
         if on_finish:
             on_finish(solution)
         if folder:
@@ -74,7 +75,7 @@ def train(
 
 
 @dataclass(frozen=True)
-class Rounds:
+class Runner:
     """Carries out a job. Each stage is saved with the job, so that any of them can be taken up."""
 
     model: Model
@@ -83,18 +84,18 @@ class Rounds:
     on_progress: Callable[[Progress], None] | None
 
     def begin(self, start: Checkpoint | None) -> Solution:
-        return self.go_on(self._fit(self.job.first_round(self.model), start))
+        return self.go_on(self._fit(self.job.first_attempt(), start))
 
     def go_on(self, solution: Solution) -> Solution:
         while True:
             last = solution.checkpoint
             if not last.finished:
-                solution = self._fit(last.settings, last)
+                solution = self._fit(Attempt(last.settings), last)
             elif solution.verdict is None:
                 solution = self._measure(solution)
             elif agreed(solution.verdict.accepted):
                 return solution
-            elif following := self.job.next_round(self.model, last):
+            elif following := self.job.next_attempt(last):
                 log.info(
                     "Not yet within %g after %d steps: training on.", self.job.accept, last.steps
                 )
@@ -102,11 +103,13 @@ class Rounds:
             else:
                 return solution
 
-    def _fit(self, settings: Settings, start: Checkpoint | None) -> Solution:
+    def _fit(self, attempt: Attempt, start: Checkpoint | None) -> Solution:
         with _deferred_interrupt() as interrupted:
             checkpoint = fit(
                 self.model,
-                settings,
+                attempt.settings,
+                trainings=attempt.trainings,
+                goal=attempt.goal,
                 start=start,
                 on_progress=self.on_progress,
                 on_checkpoint=lambda checkpoint: self._save(Solution(self.model, checkpoint)),
@@ -121,7 +124,7 @@ class Rounds:
         verdict = measurement.verify(
             self.model,
             solution.network,
-            seconds=self.job.measuring_seconds(self.model),
+            seconds=self.job.measuring_seconds(self.model, solution.checkpoint),
             accept=self.job.accept or ACCEPT,
             seed=self.job.settings.seed + solution.checkpoint.steps,
         )
@@ -157,9 +160,9 @@ def _resume(
         job = Job.from_data(record["job"])
         same_budget = all(x in (None, getattr(job.settings, name)) for name, x in budget.items())
         if same_budget and accept in (None, job.accept):
-            return Rounds(solution.model, job, folder, on_progress).go_on(solution)
+            return Runner(solution.model, job, folder, on_progress).go_on(solution)
     job = Job(replace(last.settings, **budget), accept, last.steps, last.seconds)
-    return Rounds(solution.model, job, folder, on_progress).begin(last.ended())
+    return Runner(solution.model, job, folder, on_progress).begin(last.ended())
 
 
 def _check_request(

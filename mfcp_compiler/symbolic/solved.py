@@ -8,6 +8,7 @@ import sympy as sp
 from mfcp_compiler.problem.form import ControlFamily, Form
 from mfcp_compiler.problem.nodes import Control, Entry, Mass, Total, free_indices
 from mfcp_compiler.symbolic import rules
+from mfcp_compiler.symbolic.aggregates import aggregate_of
 from mfcp_compiler.symbolic.blocks import Block
 from mfcp_compiler.symbolic.formulas import (
     Over,
@@ -79,7 +80,10 @@ def solve_block(form: Form, block: Block, reason: str | None = None) -> SolvedBl
         return SolvedBlock(block, answer, objective, names.values, names.assumptions(answer))
     boxes = {x: _box(form, families[x.name]) for x in sp.ordered(gain.atoms(Control))}
     answer = rules.solve_coupled(CoupledObjective(gain, boxes, names.ranges))
-    answer = _for_one_control(answer) if block.single else answer
+    if block.single:
+        answer = _for_one_control(answer)
+    elif answer.certified and aggregate_of(block.gain) is not None:
+        answer = replace(answer, rule="Newton in one aggregate")
     return SolvedBlock(block, answer, None, {}, names.assumptions(answer))
 
 

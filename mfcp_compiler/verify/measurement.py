@@ -9,20 +9,18 @@ from jax import Array
 from jax.tree_util import Partial
 
 from mfcp_compiler.dgm import ValueFunction
+from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, follow_all
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort
-from mfcp_compiler.verify.verdict import Evidence, Verdict, scales
+from mfcp_compiler.verify.verdict import Evidence, Verdict
 
 __all__ = ["Verdict", "feedback", "short_seconds", "verify", "verify_against"]
 
 _KINDS = ("uniform", "face", "uniform", "vertex", "blend", "face", "uniform")
-_KINDS_OF_FEW_STATES = ("uniform", "face", "uniform", "vertex", *["uniform"] * 3)
-"""With up to four states uniform laws come near the faces anyway, and V is often 0 on a whole face,
-which would drag down the median that errors are relative to."""
 _MOST_ROUNDS = 64
 _GOLDEN = (5**0.5 - 1) / 2
 """Its multiples spread evenly over [0, 1], however few are taken."""
@@ -65,7 +63,7 @@ def verify(
     flows = _fresh_flows(model, phi, spare / 2, np.random.default_rng([seed, 0x7E57]))
     budget = _Budget.of(model, flows, spare)
     claimed, paid = _claims(phi, flows), np.array([flow.cost for flow in flows])
-    weight = _chosen(np.abs(claimed - paid) / scales(paid, np.median(np.abs(paid))), budget.plans)
+    weight = _chosen(np.abs(claimed - paid) / error_scales(paid), budget.plans)
     best, idle = paid.copy(), np.full(len(flows), np.nan)
     if np.isfinite(paid).all():
         chosen = np.flatnonzero(weight)
@@ -120,12 +118,11 @@ def _fresh_flows(
 ) -> list[Flow]:
     """In rounds: every kind of start, and `initial` or else a point along an earlier flow."""
     starts, phase = model.state_space, rng.random()
-    kinds = _KINDS if model.size > 4 else _KINDS_OF_FEW_STATES
     flows: list[Flow] = []
     t, m, spent = 0.0, model.initial, 0.0
     for rounds in range(1, _MOST_ROUNDS + 1):
-        laws = np.vstack([m, *(starts.draw(rng, 1, kind) for kind in kinds)])
-        spread = (phase + (len(flows) + np.arange(len(kinds))) * _GOLDEN) % 1
+        laws = np.vstack([m, *(starts.draw(rng, 1, kind) for kind in _KINDS)])
+        spread = (phase + (len(flows) + np.arange(len(_KINDS))) * _GOLDEN) % 1
         times = model.horizon * np.maximum(1.25 * spread - 0.25, 0)  # a fifth of them at 0
         new = _followed(model, phi, np.append(t, times), laws, _tolerance(model))
         flows += new

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfcp_compiler.dgm.scales import error_scales
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -57,7 +59,7 @@ class Evidence:
     def verdict(self, accept: float, source: str) -> Verdict:
         """Where only some points were planned from, the larger of two estimates of the error."""
         known = self.weight > 0
-        scale = scales(self.best, self._typical(known))
+        scale = error_scales(self.best, self._typical(known))
 
         def mean(x: np.ndarray) -> float:
             return float(np.average(x[known], weights=self.weight[known]))
@@ -94,13 +96,6 @@ class Evidence:
         """The median of |V|. Where V is not known, what was paid overstates it as elsewhere."""
         best, paid = np.median(np.abs([self.best[known], self.paid[known]]), axis=1)
         return best if known.all() or not paid > 0 else best / paid * np.median(np.abs(self.paid))
-
-
-def scales(values: np.ndarray, typical: float) -> np.ndarray:
-    """max(|V|, median |V|). Where both are 0, the largest |V|, and 1 if there is none."""
-    size = np.abs(values)
-    scale = np.maximum(size, typical)
-    return np.where(scale > 0, scale, size.max() or 1.0)
 
 
 def _measured(x: float) -> float | None:

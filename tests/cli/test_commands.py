@@ -64,6 +64,15 @@ def test_new_copies_a_listed_problem_and_keeps_the_users_edits():
     assert Path("mine.toml").read_text() == "edited"
 
 
+def test_new_copies_a_problems_data_and_keeps_the_users_edits_to_them():
+    for name in ("one", "two"):
+        mfcp(f"new sioux roads/{name}.toml")
+    assert as_json("compile roads/two.toml")["states"] == 24
+    Path("roads/data/sioux_trips.csv").write_text("edited")
+    assert "sioux_trips.csv exists" in refusal("new sioux roads/three.toml")
+    assert not Path("roads/three.toml").exists()
+
+
 def test_compile_names_the_method_and_emits_a_module_that_runs():
     (sup,) = as_json("compile poster --emit poster.py")["sups"]
     assert sup["method"] == "closed"
@@ -89,14 +98,16 @@ def test_check_lists_its_properties():
 
 
 def test_eval_gives_the_stored_numbers():
-    point = as_json("eval run --t 0 --m low=0.9,high=0.1")
+    point = as_json("eval run --t 0 --m low=1")
     assert point["value"] == pytest.approx(EXPECTED["value"][0])
-    np.testing.assert_allclose(point["controls"]["a"], EXPECTED["rates"][0])
+    np.testing.assert_allclose(
+        point["controls"]["a"], [[0, EXPECTED["controls"][0][0]], [EXPECTED["controls"][0][1], 0]]
+    )
     write_points("points.csv", "note", "xyz")
     table = rows(mfcp("eval run --points points.csv --controls").stdout)
     assert list(table[0]) == ["t", "m[low]", "m[high]", "value", "a[low->high]", "a[high->low]"]
     assert [row["value"] for row in table] == pytest.approx(EXPECTED["value"])
-    assert table[2]["a[high->low]"] == pytest.approx(EXPECTED["rates"][2][1][0])
+    assert table[2]["a[high->low]"] == pytest.approx(EXPECTED["controls"][2][1])
 
 
 def test_verify_fails_with_the_status_1():
@@ -119,7 +130,7 @@ def test_plan_writes_the_flow_and_its_controls():
 
 def test_simulate_splits_the_cost_and_rounds_the_start():
     flow = as_json("simulate run --initial 0.9,0.1 --csv flow.csv --plot flow.pdf")
-    assert flow["cost"] == pytest.approx(EXPECTED["value"][0], rel=0.02)
+    assert flow["cost"] == pytest.approx(as_json("eval run --t 0 --m 0.9,0.1")["value"], rel=0.02)
     assert sum(flow["terms"].values()) == pytest.approx(flow["cost"])
     assert rows(Path("flow.csv").read_text())[-1]["m[low]"] == flow["final"][0]
     crowd = as_json(

@@ -160,3 +160,19 @@ def test_a_bound_that_is_infinite_for_some_entries_still_binds_the_others():
     model = compile(Problem(**keys))
     u = model.optimal_control(0, np.full(6, 1 / 6), np.array([7.0, 7, 7, 0, 0, 0]))
     np.testing.assert_allclose(u, [7, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("keys", "has_one"),
+    [
+        (indexed("Sum(w[j] * a[j]**2, j) + (1 + Sum(a[j], j))**3 / 10", parameters=W), True),
+        (indexed("Sum(exp(a[j]), j) + m[i] * Sum(w[j] * a[j]**2, j)**2", parameters=W), True),
+        (pair("uv", {"A -> B": "u", "B -> A": "v"}, {"all": "u**2 + exp(u + 2 * v)"}), True),
+        (indexed("Sum(a[j], j)**2 + Sum(w[j] * a[j], j)**2", parameters=W), False),
+        (indexed("Sum(a[j]**2, j) + Abs(Sum(a[j], j) - 1)"), False),
+    ],
+)
+def test_smooth_controls_with_one_aggregate_are_solved_through_it(keys, has_one):
+    model = compile(Problem(**keys))
+    assert ("maximise_through_aggregate" in model.source) == has_one
+    assert_true_sup(model)

@@ -16,7 +16,9 @@ HERE = Path(__file__).parent
 
 @pytest.fixture(scope="module")
 def alone():
-    run = dgm.fit(hand_models.poster(2), dgm.Settings(steps=1, batch=32, width=4))
+    run = dgm.fit(
+        hand_models.poster(2), dgm.Settings(steps=1, batch=32, width=4, optimiser="gauss-newton")
+    )
     assert np.abs(run.group("weights")["out"]).max() > 1e-4
     return run.group("weights")
 

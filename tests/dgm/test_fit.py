@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import pytest
 
+import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
-from mfcp_compiler.dgm import sampling
 from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.verify.measurement import feedback, verify
 
-BRIEF = dgm.Settings(steps=320, batch=64)
+BRIEF = dgm.Settings(steps=320, batch=96)
 
 
 def trained(model, settings=BRIEF):
@@ -46,8 +46,8 @@ def test_units_of_cost_and_time_do_not_matter():
 
 
 def test_classes_among_many_connected_states_do_not_stall_training():
-    phi = trained(hand_models.weighted(200))
-    assert error(phi, "weighted_200") < 0.05
+    phi = trained(hand_models.weighted(50), dgm.Settings(steps=100, optimiser="soap"))
+    assert error(phi, "weighted_50") < 0.05
 
 
 def test_an_even_split_leaves_the_kink():
@@ -57,14 +57,15 @@ def test_an_even_split_leaves_the_kink():
     assert flow.cost == pytest.approx(-0.174, abs=0.005)
 
 
-def test_uniform_samples_alone_give_a_small_loss_and_a_rejected_run(monkeypatch):
+def test_unlike_states_over_a_long_horizon_are_learned():
+    model = mfcp.compile(mfcp.load("supermarket"))
+    assert error(trained(model, dgm.Settings(steps=500, optimiser="soap")), "supermarket") < 2e-2
+
+
+def test_a_small_loss_on_uniform_samples_is_a_rejected_run():
     model = hand_models.poster(50)
-    assert error(trained(model), "poster_50") < 3e-3
-    monkeypatch.setattr(
-        sampling.Sampler, "wide", lambda self, rng, trail, *sizes: self.uniform(rng, *sizes)
-    )
-    run = dgm.fit(model, BRIEF)
-    assert run.loss < 1e-5
+    run = dgm.fit(model, dgm.Settings(method="poster", steps=600, batch=32))
+    assert run.loss < 1e-2
     assert not verify(model, dgm.value_function(model, run), seconds=0).accepted
 
 

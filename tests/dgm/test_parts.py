@@ -9,151 +9,133 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from mfcp_compiler.dgm import Settings, jacobian, trail
-from mfcp_compiler.dgm import rollouts as flows
-from mfcp_compiler.dgm.gauss_newton import gauss_newton_step
-from mfcp_compiler.dgm.pooling import Pool
-from mfcp_compiler.dgm.recipe import choose_recipe, keeps_old_flows
-from mfcp_compiler.dgm.rows import build_rows, row_values
-from mfcp_compiler.dgm.trainer import Trainer
+from mfcp_compiler.dgm import Settings, features, jacobian, rollouts
+from mfcp_compiler.dgm.gauss_newton import GaussNewton
+from mfcp_compiler.dgm.losses import Points, PosterLoss, Targets, row_values
+from mfcp_compiler.dgm.networks import ValueFunction, initial_weights
+from mfcp_compiler.dgm.replay import ReplayBuffer
+from mfcp_compiler.dgm.scales import Scales
+from mfcp_compiler.dgm.shared_network import SharedNetwork
+from mfcp_compiler.dgm.stepping import Schedule
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import follow
 
-
-@pytest.fixture(scope="module")
-def trainer():
-    model = replace(hand_models.weighted(4), discount=0.7)
-    trainer = Trainer(model, Settings(width=4, batch=16))
-    trainer.tally.scale = 1.0
-    return trainer
+MODEL = replace(hand_models.weighted(4), discount=0.7)
+LOSS = PosterLoss(MODEL, sup=False)
 
 
-@pytest.fixture(scope="module")
-def phi(trainer):
-    rng = np.random.default_rng(1)
-    weights = {name: w + 0.1 * rng.normal(size=w.shape) for name, w in trainer.weights.items()}
-    return replace(trainer.phi, weights=weights)
+def perturbed(model):
+    network, rng = SharedNetwork.sized(model, Scales(20, 1, True), 4), np.random.default_rng(1)
+    weights = initial_weights(network, rng)
+    return ValueFunction(
+        {k: w + 0.1 * rng.normal(size=w.shape) for k, w in weights.items()}, network
+    )
 
 
 @pytest.fixture(scope="module")
-def batch(trainer):
-    return trainer.sampler.uniform(np.random.default_rng(2), 6, 3)
+def phi():
+    return perturbed(MODEL)
+
+
+@pytest.fixture(scope="module")
+def batch():
+    rng = np.random.default_rng(2)
+    return Points(rng.random(7), *rng.dirichlet(np.ones(4), (2, 7)))
 
 
 @pytest.fixture(scope="module")
 def rows(phi, batch):
-    return jax.jit(build_rows)(phi, batch)[0]
+    return jax.jit(LOSS.rows)(phi, batch)[0]
 
 
 def test_any_weights_meet_the_terminal_condition(phi, batch):
-    values = jax.jit(jax.vmap(phi.value))(np.ones(6), batch.m)
+    values = jax.jit(jax.vmap(phi.value))(np.ones(7), batch.m)
     assert np.allclose(values, 10 * np.sum(batch.m**2, axis=1), rtol=1e-15, atol=0)
+
+
+@pytest.mark.parametrize(("other", "alike"), [(7, True), (1, False)])
+def test_the_network_tells_apart_just_the_states_of_different_classes(other, alike):
+    value = jax.jit(perturbed(hand_models.weighted(42)).value)
+    m = np.append([0.5], np.full(41, 0.5 / 41))
+    assert np.isclose(value(0.3, m), value(0.3, np.roll(m, other)), rtol=1e-12) == alike
 
 
 def test_the_rows_are_the_hjb_residual(phi, batch, rows):
     def residual(t, m):
         value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(t, m)
-        return -rate + 0.7 * value + phi.network.model.hamiltonian(t, m, p)
+        return rate - 0.7 * value - MODEL.hamiltonian(t, m, p)
 
     expected = jax.jit(jax.vmap(residual))(batch.t, batch.m)
-    values = jax.jit(lambda w: row_values(phi.network, w, rows))(phi.weights)
-    assert np.allclose(values, np.append(-expected, np.zeros(3)), atol=1e-10)
+    assert np.allclose(jax.jit(row_values)(phi, rows), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("tile", [2, 56], ids=["ragged tiles", "one tile"])
 def test_the_layers_give_the_gram_matrix_of_the_jacobian(phi, rows, tile, monkeypatch):
     monkeypatch.setattr(jacobian, "TILE", tile)
     flat, unravel = ravel_pytree(phi.weights)
-    whole = jax.jit(jax.jacrev(lambda w: row_values(phi.network, unravel(w), rows)))(flat)
-    layers = jax.jit(lambda w: jacobian.linearise(phi.network, w, rows))(phi.weights)[1]
+    whole = jax.jit(jax.jacrev(lambda w: row_values(replace(phi, weights=unravel(w)), rows)))(flat)
+    layers = jax.jit(jacobian.linearise)(phi, rows)[1]
     gram = jax.jit(lambda: jacobian.upper_gram(layers.values(), len(whole)))()
     assert np.allclose(np.triu(gram), np.triu(whole @ whole.T), rtol=1e-10, atol=1e-10)
 
 
-def test_a_step_that_makes_the_rows_worse_is_unsound(phi, rows):
-    still = jax.tree.map(np.zeros_like, phi.weights)
-    step = jax.jit(
-        lambda rate: gauss_newton_step(phi.network, phi.weights, still, rows, rate, 3, 1.0)
-    )
-    assert [bool(step(rate).sound) for rate in (0.3, -0.3, np.nan)] == [True, False, False]
+def test_a_gauss_newton_step_that_makes_the_rows_worse_is_not_taken(phi, batch):
+    optimiser, batches = GaussNewton(), jax.tree.map(lambda x: x[None], batch)
+    memory = optimiser.initial_memory(phi.weights)
+
+    @jax.jit
+    def moves(rate):
+        now = Schedule(rate, 1.0, jnp.ones(()), 0)
+        return (
+            optimiser.step(LOSS, phi, memory, batches, now).weights["out"] != phi.weights["out"]
+        ).any()
+
+    assert [bool(moves(rate)) for rate in (0.3, -0.3, np.nan)] == [True, False, False]
 
 
-@pytest.mark.parametrize("classes", [[0, 0, 0, 0], [0, 1, 0, 1], [0, 1, 2, 3]])
-def test_the_derivative_of_the_moments(classes):
-    pool, rng = Pool(np.array(classes), 7, 2.0), np.random.default_rng(0)
-    moments = jax.jit(lambda x: ravel_pytree(pool(*x))[0])
-    weights, change = rng.random((2, 2, 4))
-    slope = jax.jvp(moments, (weights,), (change,))[1]
-    above, below = (moments(weights + h * change) for h in (1e-6, -1e-6))
-    assert np.allclose(slope, (above - below) / 2e-6, atol=1e-7)
+def test_the_derivative_of_the_modes():
+    m, change = np.random.default_rng(0).random((2, 4))
+    modes = jax.jit(lambda m: features.modes(7, m, jnp.full(4, 0.25), jnp.full(4, 1.5)))
+    above, below = (modes(m + h * change) for h in (1e-6, -1e-6))
+    assert np.allclose(jax.jvp(modes, (m,), (change,))[1], (above - below) / 2e-6, atol=1e-6)
 
 
-def straight_flows(level, gaps):
-    """One flow for each row of gaps between the cost to come and phi, at the law (level, rest)."""
-    gaps = np.array(gaps, dtype=float)
-    t = np.where(np.isnan(gaps), np.nan, np.linspace(0, 1, gaps.shape[1]))
-    m = np.broadcast_to([level, 1 - level], (*gaps.shape, 2))
-    return flows.Paths(t, m, 1 - gaps, gaps, np.isfinite(gaps)), 1 + 0 * gaps
+def test_fine_rollouts_give_the_cost_and_the_costate_of_the_feedback(phi, monkeypatch):
+    """The costate is the slope of the cost with the controls held as they were."""
+    for name, value in {"FEWEST_STEPS": 1500, "MEMORY": 1.0, "LARGEST_ERROR": 1e9}.items():
+        monkeypatch.setattr(rollouts, name, value)
+    t, m = 0.6, np.array([0.6, 0.1, 0.2, 0.1])
+    never = rollouts.Restarts(np.array([t]), m[None], np.ones(1), np.full(700, np.inf))
+    roller = jax.jit(rollouts.Roller(MODEL, 2000.0, 1.0, keeps_controls=True))
+    nodes = roller(phi, rollouts.Front.at(np.array(t), m, np.ones(())), never)[1]
+    paid = follow(MODEL, phi.control, t, m).cost
+    assert abs(nodes.gap[0]) > 0.1
+    assert abs(nodes.value[0] - paid) < 0.005 * abs(nodes.gap[0])
+
+    count = np.flatnonzero(nodes.age == 0)[1]
+    times, held = nodes.t[:count], jax.vmap(phi.control)(nodes.t, nodes.m)[:count]
+
+    def cost(m):
+        def step(m, given):
+            field = MODEL.field(given[0], m, given[2])
+            return m + given[1] * field.drift, given[1] * MODEL.fading(given[0] - t) * field.cost
+
+        last, costs = jax.lax.scan(step, m, (times, jnp.diff(times, append=1.0), held))
+        return costs.sum() + MODEL.fading(1 - t) * MODEL.terminal_cost(last)
+
+    true, own = np.diff(jax.grad(cost)(m)), np.diff(phi.gradient(t, m))
+    assert np.abs(np.diff(nodes.costate[0]) - true).max() < 0.03 * np.abs(own - true).max()
 
 
-@pytest.mark.parametrize(("age", "stretches"), [(0, 1), (trail.YOUTH, 2), (10**6, trail.MEMORY)])
-def test_the_trail_keeps_recent_flows_and_forgets_old_ones(age, stretches):
-    kept, rng = trail.Trail.empty(2), np.random.default_rng(0)
-    levels = np.linspace(0, 1, trail.MEMORY + 3)
-    for level in levels:
-        kept = kept.extended(rng, *straight_flows(level, [[0, 0, 0]]), age)
-    for masses in (kept.points[:, 1], kept.nodes[:, 2]):
-        assert np.array_equal(np.unique(masses), levels[-stretches:])
+def test_the_replay_buffer_forgets_the_oldest_and_draws_by_the_odds():
+    def nodes(*times):
+        return Targets(*[np.array(times)] * len(Targets._fields))
 
-
-def test_the_trail_is_dense_where_the_error_arises_and_ends_with_its_flows():
-    given = straight_flows(0.5, [[0.1, 0.1, 0, 0, np.nan]])
-    t = trail.Trail.empty(2).extended(np.random.default_rng(0), *given, 10**6).points[:, 0]
-    assert t.max() <= 0.75
-    expected = trail.BY_ERROR + (1 - trail.BY_ERROR) / 4
-    assert np.mean((t > 0.25) & (t < 0.5)) == pytest.approx(expected, abs=0.03)
-
-
-def test_rough_flows_tend_to_the_cost_of_the_feedback(trainer, phi, monkeypatch):
-    monkeypatch.setattr(flows, "FEWEST_STEPS", 500)
-    m = np.array([[0.7, 0.1, 0.2, 0.0]])
-    paths = trainer.scout.program(phi, np.zeros(1), m)
-    paid = follow(trainer.model, phi.control, 0.0, m[0]).cost
-    gap = abs(paid - paths.value[0, 0])
-    assert gap > 0.1
-    assert abs(flows.costs_to_come(paths, 0.7)[0, 0] - paid) < 0.005 * gap
-
-
-def test_a_stretch_that_blows_up_is_undone(trainer):
-    fresh = Trainer(trainer.model, trainer.settings, trainer.checkpoint())
-    good, bad = (jax.tree.map(lambda w, x=x: jnp.full_like(w, x), fresh.weights) for x in (1, 2))
-    for weights, spread in ((good, 1e-3), (bad, np.nan), (bad, 1.0)):
-        fresh._keep_or_undo((weights, fresh.memory), spread)
-        assert fresh.weights is good
-    fresh._keep_or_undo((bad, fresh.memory), 0.05)
-    assert fresh.weights is bad
-    fresh.finish("done")
-    assert fresh.weights is good
-
-
-def test_old_flows_are_kept_on_a_complete_graph_but_not_on_a_small_sparse_one():
-    assert keeps_old_flows(hand_models.poster(3))
-    assert not keeps_old_flows(hand_models.vaccination())
-
-
-def test_the_batch_grows_with_the_time_allowed_but_not_past_a_budget_of_steps(trainer):
-    def batch(**budget):
-        return choose_recipe(trainer.model, Settings(**budget), trainer.survey).batch
-
-    assert batch() == batch(seconds=2) == batch(seconds=600, steps=100) < batch(seconds=600)
-
-
-def test_the_sizes_for_a_gpu_take_a_sound_step(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    trainer = Trainer(hand_models.poster(2), Settings())
-    assert (trainer.recipe.batch, trainer.recipe.width) == (1024, 64)
-    trainer.recipe = replace(trainer.recipe, stretch=1)
-    assert trainer.advance(np.array([0.1]), 1.0).kept.all()
+    buffer = ReplayBuffer(nodes(0.0), 4)
+    for first in (1.0, 3.0, 5.0):
+        buffer.add(nodes(first, first + 1), np.array([1.0, 4.0]))
+    drawn = buffer.targets.t[buffer.draw(np.random.default_rng(0), (2, 5))]
+    assert sorted(drawn.ravel().tolist()) == [3, 4, 4, 4, 4, 5, 6, 6, 6, 6]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 
-from mfcp_compiler.model.coupled import maximise_coupled_concave, maximise_from_many_starts
+from mfcp_compiler.model.coupled import (
+    maximise_coupled_concave,
+    maximise_from_many_starts,
+    maximise_through_aggregate,
+)
 
 QUICK = {"xla_backend_optimization_level": 0}
 
@@ -54,6 +58,7 @@ def assert_close(found, expected):
     ("own_cost", "conjugate"),
     [
         (lambda a: 0 * a, lambda z: np.sum(3 * np.maximum(-z, 0))),
+        (lambda a: a**2 / 2, quadratic_conjugate),
         (lambda a: a * jnp.log(a) - a, entropy_conjugate),
     ],
 )
@@ -64,6 +69,14 @@ def test_a_squared_total_meets_its_dual(own_cost, conjugate):
     z = prices(20)
     dual = [least(lambda y, row=row: conjugate(row + y) + y**2 / 2, 0, 60) for row in z]
     assert_close(sups(maximise_coupled_concave, cost, z, 3.0, certified=True), dual)
+
+    def through_the_total(gain, lower, upper):
+        def apart(a, total):
+            return -(z * a + own_cost(a)).sum(axis=-1) - total**2 / 2
+
+        return maximise_through_aggregate(apart, lambda a: a.sum(axis=-1), lower, upper)
+
+    assert_close(sups(through_the_total, cost, z, 3.0), dual)
 
 
 def test_a_kink_across_many_controls_meets_its_dual():

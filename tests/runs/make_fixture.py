@@ -46,11 +46,10 @@ SERIES = compiled(
 LINE = CROWD | {"f": "Sum(a[j]**2 / 2, j) + m[i] * (2 + sin(i + 5 * t))", "discount": 0.5}
 KINDS = {
     "series": (SERIES, SMALL),
-    "classes": (compiled("weighted", states=14), SMALL),
-    "tracking": (compiled("thermostats"), SMALL),
-    "traces": (compiled("age_groups"), SMALL),
+    "classes": (compiled("weighted", states=42), SMALL),
+    "jumps": (compiled("thermostats"), SMALL),
+    "components": (compiled("age_groups"), SMALL),
     "domain": (compiled("bike_sharing", capacity=4, s=3, initial={"Q[3]": 1}), SMALL),
-    "ring": (compiled(states=34, edges="Mod(i - j, d) == 1 or Mod(j - i, d) == 1", **CROWD), SMALL),
     "line": (compiled(states=34, edges="Abs(i - j) == 1", **LINE), SMALL),
     "hand_written": (hand_models.vaccination, SMALL),
     "poster": (compiled("poster"), SMALL | {"method": "poster", "batch": 32}),
@@ -58,7 +57,7 @@ KINDS = {
         compiled("poster"),
         SMALL | {"method": "poster", "batch": 32, "network": "gated", "optimiser": "adam"},
     ),
-    "unfinished": (SERIES, SMALL | {"batch": 32, "on_progress": interrupt}),
+    "unfinished": (SERIES, SMALL | {"batch": 32, "optimiser": "soap", "on_progress": interrupt}),
 }
 
 

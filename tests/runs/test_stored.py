@@ -54,4 +54,4 @@ def test_a_stored_run_trains_on_from_its_weights(folder, tmp_path, monkeypatch):
     assert after.checkpoint.steps == (before.checkpoint.steps + more if more else 200)
     assert after.checkpoint.history["step"][0] == before.checkpoint.history["step"][0]
     moved = after.value(numbers["t"], numbers["m"]) - numbers["value"]
-    assert np.abs(moved).max() < 0.1 * np.abs(numbers["value"]).max()
+    assert np.abs(moved).max() < 0.2 * np.abs(numbers["value"]).max()

@@ -1,4 +1,4 @@
-"""Rounds, budgets and resuming, on a tiny network and with a scripted verdict."""
+"""Attempts, budgets and resuming, on a tiny network and with a scripted verdict."""
 
 import os
 import signal
@@ -9,7 +9,8 @@ import pytest
 from hand_models import poster, quadratic
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.runs import job, training
+from mfcp_compiler.dgm.presets import PRESETS
+from mfcp_compiler.runs import training
 from mfcp_compiler.verify import measurement
 from mfcp_compiler.verify.measurement import Verdict
 
@@ -37,7 +38,7 @@ def errors(monkeypatch):
         return Verdict(error, error, 0.0, 0.0, error <= accept, accept, 1, 1, "samples")
 
     monkeypatch.setattr(measurement, "verify", verify)
-    monkeypatch.setattr(job, "default_steps", lambda model, settings: 10)
+    monkeypatch.setitem(PRESETS, "poster", replace(PRESETS["poster"], steps=10))
     return script
 
 
@@ -66,8 +67,7 @@ def test_accept_trains_until_the_error_is_met_or_the_budget_ends(
     assert (solution.checkpoint.steps, solution.verdict.accepted) == (steps, accepted)
 
 
-def test_accept_does_not_repeat_a_round_that_stopped_by_itself(monkeypatch):
-    monkeypatch.setattr(job, "default_steps", lambda model, settings: 100)
+def test_accept_does_not_repeat_an_attempt_that_met_the_tolerance():
     assert train(accept=1e-3, tolerance=1e9).checkpoint.steps < 20
 
 
@@ -96,7 +96,7 @@ def test_a_failure_after_training_loses_nothing_and_resuming_trains_no_further(t
     assert mfcp.load_run(tmp_path, MODEL).verdict.value_error == 1e-3
 
 
-def test_resuming_goes_on_with_the_rounds_of_accept(tmp_path, errors):
+def test_resuming_goes_on_with_the_attempts_of_accept(tmp_path, errors):
     errors.extend([1, Crash, 1, 1e-4])
     with pytest.raises(Crash):
         train(accept=1e-3, out=tmp_path)

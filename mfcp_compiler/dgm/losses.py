@@ -1,0 +1,154 @@
+"""What the optimisers minimise. Each loss comes as one number, and as rows for Gauss-Newton."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfcp_compiler.dgm.devices import map_points, split_points
+from mfcp_compiler.dgm.networks import ValueFunction
+from mfcp_compiler.dgm.rollouts import Nodes
+from mfcp_compiler.equations import hjb
+from mfcp_compiler.equations.hjb import Row
+from mfcp_compiler.model import Model
+
+VALUE_WEIGHT = 4.0
+SHARES = (0.4, 1, 1)
+"""Of the residual, the value and the costate. Each is robust by itself."""
+OUTLIER = 4.0
+"""Errors past this many times the mean count by their size, not by its square."""
+STEEP = 2.0
+"""A costate past this many times V counts relatively."""
+LEAST_MASS = 0.3
+"""What an empty state's costate counts for, as a share of the even mass."""
+TARGET_ROWS = 1 / 8
+"""Of a Gauss-Newton batch, for values and again for costates."""
+
+Parts = tuple[Array, Array]
+"""The equation's part of the loss, and the targets'."""
+
+
+class Targets(NamedTuple):
+    """Nodes of rollouts, with weights that make each error a relative error in V."""
+
+    t: Any
+    m: Any
+    value: Any
+    costate: Any
+    drift: Any
+    cost: Any
+    value_weight: Any
+    residual_weight: Any
+    costate_weights: Any  # (d,), of the squares
+
+    @classmethod
+    def none(cls, d: int, dtype: Any) -> "Targets":
+        one, each = np.zeros(0, dtype), np.zeros((0, d), dtype)
+        return cls(np.zeros(0), each, one, each, each, one, one, one, each)
+
+
+def weigh(model: Model, fastest: float, typical: Array, node: Nodes) -> Targets:
+    """Below the size `typical` of V, errors count absolutely.
+
+    A residual acts for the time left at most, and briefly where the equation's terms are large.
+    A state's costate counts by the mass there, and a huge one counts relatively.
+    """
+    space, dtype = model.state_space, node.m.dtype
+    size = jnp.abs(node.value) + typical.astype(dtype)
+    span = 1 / (1 / ((model.horizon - node.t).astype(dtype) + 1 / fastest) + model.discount)
+    costate = space.centred(node.costate, node.m + 1e-9)
+    pace = jnp.abs(node.drift @ costate) + jnp.abs(node.cost) + size / span
+    masses = node.m + LEAST_MASS * space.even.astype(dtype)
+    weights = 1 / size, node.resolved**2 / pace, masses / (1 + (costate / (STEEP * size)) ** 2)
+    return Targets(node.t, node.m, node.value, costate, node.drift, node.cost, *weights)
+
+
+@dataclass(frozen=True)
+class RolloutLoss:
+    """The HJB residual, the cost to come and the costate, at nodes of rollouts."""
+
+    model: Model
+    fastest: float
+    sup: bool
+
+    def __call__(self, phi: ValueFunction, batch: Targets) -> tuple[Array, Parts]:
+        squares = split_points(jax.vmap(self._squares, (None, 0)))(phi, batch) + 1e-30
+        means = squares.mean(axis=0)
+        usual = jax.lax.stop_gradient(jnp.sqrt(squares).mean(axis=0, keepdims=True))
+        robust = jnp.sqrt(squares + (OUTLIER * usual) ** 2) * np.array([SHARES], squares.dtype)
+        total = squares.sum(axis=1).max() if self.sup else robust.mean()
+        return total, (means[0], means[1] + means[2])
+
+    def rows(self, phi: ValueFunction, batch: Targets, key: Array) -> list[Row]:
+        """One row for each node. A costate's is its component in a random direction."""
+        n, space = len(batch.t), self.model.state_space
+        cuts = [0, n - 2 * int(TARGET_ROWS * n), n - int(TARGET_ROWS * n), n]
+        a, b, c = (jax.tree.map(lambda x, k=k: x[cuts[k] : cuts[k + 1]], batch) for k in range(3))
+        span = 1 / (1 / (self.model.horizon - a.t + 1 / self.fastest) + self.model.discount)
+        # Residuals add up along a flow, and these rows have few targets beside them.
+        weight = jnp.sqrt(a.residual_weight * span * a.value_weight)
+        noise = jax.random.normal(key, c.m.shape) / jnp.sqrt(c.costate_weights + 1e-300)
+        direction = c.costate_weights * jax.vmap(space.centred)(noise, c.costate_weights)
+        rows = [
+            hjb.residual_row(self.model, a.t, a.m, a.drift, a.cost, weight),
+            hjb.value_row(b.t, b.m, b.value, b.value_weight),
+            hjb.costate_row(c.t, c.m, c.costate, direction, c.value_weight),
+        ]
+        return [kind for kind in rows if len(kind.t)]
+
+    def _squares(self, phi: ValueFunction, node: Targets) -> Array:
+        value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(node.t, node.m)
+        residual = rate.astype(p.dtype) - self.model.discount * value + node.drift @ p + node.cost
+        error = self.model.state_space.centred(p - node.costate, node.costate_weights)
+        costate = node.costate_weights @ (error * node.value_weight) ** 2
+        level = VALUE_WEIGHT * ((value - node.value) * node.value_weight) ** 2
+        return jnp.stack([(residual * node.residual_weight) ** 2, level, costate])
+
+
+class Points(NamedTuple):
+    """Where the equation should hold, and laws at which the terminal condition should."""
+
+    t: Any
+    m: Any
+    last: Any
+
+
+@dataclass(frozen=True)
+class PosterLoss:
+    """The residual under phi's own feedback, and the terminal error, unweighted."""
+
+    model: Model
+    sup: bool
+
+    def __call__(self, phi: ValueFunction, batch: Points) -> tuple[Array, Parts]:
+        errors = [row_values(phi, row) for row in self.rows(jax.lax.stop_gradient(phi), batch)]
+        equation, terminal = (jnp.abs(x).max() if self.sup else jnp.mean(x**2) for x in errors)
+        return equation + terminal, (equation, terminal)
+
+    def rows(self, phi: ValueFunction, batch: Points, key: Array | None = None) -> list[Row]:
+        """Rows of weight 1, or 0 at an invalid point."""
+        model = self.model
+
+        def respond(phi: ValueFunction, t: Array, m: Array) -> hjb.Response:
+            p = jax.vmap(phi.gradient)(t, m)
+            return map_points(model, partial(hjb.respond, model), t, m, p)
+
+        here = split_points(respond)(phi, batch.t, batch.m)
+        terminal, end = jax.vmap(model.terminal_cost)(batch.last), 0 * batch.t + model.horizon
+        rows = [
+            hjb.residual_row(model, *batch[:2], here.drift, here.cost, here.valid.astype(float)),
+            hjb.value_row(end, batch.last, terminal, jnp.isfinite(terminal).astype(float)),
+        ]
+        return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), rows)
+
+
+def row_values(phi: ValueFunction, rows: Row) -> Array:
+    def one(phi: ValueFunction, row: Row) -> Array:
+        value, slope = jax.jvp(phi.value, (row.t, row.m), (row.dt, row.dm))
+        return row.weight * (row.level * value + slope + row.offset)
+
+    return split_points(jax.vmap(one, (None, 0)))(phi, rows)

@@ -1,0 +1,52 @@
+"""The problem's own units of time and cost, measured through its Model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfcp_compiler.dgm.validity import POINTS, Inspector
+from mfcp_compiler.model.state_space import KINDS
+
+
+@dataclass(frozen=True)
+class Scales:
+    fastest: float
+    """The highest rate at which a law moves."""
+    value: float
+    """A guess at the size of V."""
+    terminal: bool
+    """Whether there is a terminal cost."""
+
+
+def measure_scales(inspector: Inspector) -> Scales:
+    """Raises ProblemError where the model is invalid at a start."""
+    model, rng = inspector.model, np.random.default_rng(0)
+    n = POINTS * int(np.clip(2**14 // model.entries, 1, 4))
+    draws = (model.state_space.draw(rng, n // 4, kind) for kind in KINDS)
+    m = np.vstack([model.initial[None], *draws])[:n]
+    t = model.horizon * rng.permutation(np.linspace(0, 1, n))
+    inspector.refuse_invalid(t, m)
+    here, fastest = inspector.read(t, m), _fastest(inspector, t, m)
+    span = 1 / (1 / min(model.horizon, 10 / fastest + model.horizon / 10) + model.discount)
+    sizes = (np.abs(here.terminal) / 2 + span * np.abs(here.running))[: n // 4]
+    value = float(np.median(sizes) or sizes.mean()) or 1.0
+    return Scales(fastest, value, bool(np.any(here.terminal)))
+
+
+def _fastest(inspector: Inspector, t: np.ndarray, m: np.ndarray) -> float:
+    """The rate 1/s at which a feedback that looks the time s ahead moves the whole mass in s."""
+    rate = max(4 / inspector.model.horizon, 2 * inspector.model.discount)
+    for leap in (0.5, 1, 1):
+        speeds = 2 * inspector.read(t, m, ahead=1 / rate).speed
+        speed = np.max(speeds, where=speeds < 1e9 * rate, initial=0)
+        if speed < 1.5 * rate:
+            break
+        rate *= (speed / rate) ** leap
+    return float(rate)
+
+
+def error_scales(values: np.ndarray, typical: float | None = None) -> np.ndarray:
+    """max(|V|, median |V|). Where both are 0, the largest |V|, and 1 if there is none."""
+    size = np.abs(values)
+    scale = np.maximum(size, np.median(size) if typical is None else typical)
+    return np.where(scale > 0, scale, size.max() or 1.0)

@@ -1,0 +1,158 @@
+"""The default network: dense layers that see the whole law choose the coefficients of a basis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfcp_compiler.dgm.devices import on_accelerator
+from mfcp_compiler.dgm.features import clocks, modes, root
+from mfcp_compiler.dgm.scales import Scales
+from mfcp_compiler.model import Model
+
+MOST_JUMPS = 24
+OWN_MODES = 3
+LOGIT_GAIN = 10.0
+"""The weights of the log-sums must move through decades in the steps that move the others by 1."""
+INPUT_GAINS = (1.5, 0.6, 1.6)
+"""Of the shared modes, the masses and their roots."""
+OUTPUT_GAIN = 0.2
+DEPTH = 3
+WAVES = 4
+MOST_LOG_SUMS = 32
+
+
+@dataclass(eq=False)
+class SharedNetwork:
+    """phi = G * a decay + a ramp * coefficients(t, m) . basis(t, m). At T the ramp is 0.
+
+    The basis holds smooth functions of each mass: summed over all states, and within each class.
+    """
+
+    model: Model
+    width: int
+    depth: int
+    fastest: float
+    scale: float
+    terminal: bool
+    ends: list[float]
+    waves: int
+    classes: list[int]
+    """States of one class are seen only through sums over it."""
+    shared_modes: int
+    own_modes: int
+    log_sums: int
+    """Logarithms of learned sums of masses. What grows from a trace enters V that way."""
+
+    @classmethod
+    def sized(cls, model: Model, scales: Scales, width: int | None) -> "SharedNetwork":
+        classes = _classes(model)
+        shared = _modes(np.bincount(classes).max())
+        count = max(classes) + 1
+        own = (
+            0
+            if count == 1
+            else OWN_MODES
+            if count == model.size
+            else min(shared, max(OWN_MODES, 96 // count))
+        )
+        return cls(
+            model,
+            width=width or _width(count),
+            depth=DEPTH,
+            fastest=scales.fastest,
+            scale=scales.value,
+            terminal=scales.terminal,
+            ends=[*model.jumps[:: -(-len(model.jumps) // MOST_JUMPS) or 1], model.horizon],
+            waves=WAVES,
+            classes=classes,
+            shared_modes=shared,
+            own_modes=own,
+            log_sums=min(MOST_LOG_SUMS, 2 * count + 6) * (count > 1),
+        )
+
+    def __post_init__(self) -> None:
+        space, classes = self.model.state_space, np.array(self.classes)
+        self.count = int(classes.max()) + 1
+        sizes = np.bincount(space.component)[space.component]
+        self.even = np.where(space.even > 0, space.even, 1 / len(classes))
+        self.top = root(sizes.astype(float))
+        self.class_even = np.bincount(classes, self.even)
+        # With this unit, a vertex is about as far from the even law for any number of classes.
+        most = np.bincount(classes, sizes) / np.bincount(classes) ** 2
+        self.spread = np.sqrt(most * len(space.masses))
+
+    def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:
+        model = self.model
+        terminal = model.terminal_cost(m.astype(float)).astype(dtype) if self.terminal else 0.0
+        m, left = m.astype(dtype), (model.horizon - t).astype(dtype)
+        orders = np.arange(max(self.shared_modes, self.own_modes), dtype=dtype)
+        damping = (1 + orders / 2) ** -1.5
+        each = modes(len(orders), m, self.even.astype(dtype), self.top.astype(dtype))
+        shared = each[: self.shared_modes].sum(axis=1) * damping[: self.shared_modes]
+        own = self._by_class(each[: self.own_modes]) * damping[: self.own_modes, None]
+        inputs = [
+            clocks(t, np.array(self.ends), self.fastest, self.waves, dtype),
+            INPUT_GAINS[0] * shared[1:],
+        ]
+        if self.count > 1:
+            inputs += self._law(dense, self._by_class(m) / self.class_even.astype(dtype))
+        if 1 < self.count < model.size:
+            inputs.append(own[1:4].ravel())
+        h = dense("in", jnp.concatenate(inputs), self.width)
+        for layer in range(1, self.depth):
+            h = h + dense(f"hidden{layer}", jax.nn.silu(h), self.width)
+        paces = np.geomspace(1 / model.horizon, self.fastest, 4).astype(dtype)
+        decays = terminal * model.fading(left) / (1 + paces * left)
+        basis = jnp.concatenate([0.3 * decays, self.scale * shared, self.scale * own.ravel()])
+        ramp = self.fastest * left / (1 + self.fastest * left)
+        return decays[2] + ramp * (dense("out", OUTPUT_GAIN * jax.nn.silu(h), len(basis)) @ basis)
+
+    def initial_layer(self, rng: np.random.Generator, name: str, shape: tuple) -> np.ndarray:
+        if name == "logits":
+            logits = 1.5 * rng.normal(size=(self.count + 1, self.log_sums))
+            logits[-1] = np.linspace(-9, -1, self.log_sums)
+            return logits.reshape(shape) / LOGIT_GAIN
+        spread = {"in": 0.2, "out": 0.0}.get(name, 0.5 / shape[0] ** 0.5)
+        return spread * rng.normal(size=shape)
+
+    def _by_class(self, x: Array) -> Array:
+        if self.count == self.model.size:
+            return x
+        return x @ np.eye(self.count, dtype=x.dtype)[self.classes]
+
+    def _law(self, dense: Callable, ratio: Array) -> list[Array]:
+        """From each class's mass over its even share."""
+        logits = dense("logits", jnp.zeros(0, ratio.dtype), (self.count + 1) * self.log_sums)
+        shares = jnp.exp(LOGIT_GAIN * logits).reshape(self.count + 1, self.log_sums)
+        sums = ratio @ shares[:-1] / shares[:-1].sum(axis=0) + shares[-1]
+        return [
+            (ratio - 1) * (INPUT_GAINS[1] / self.spread).astype(ratio.dtype),
+            (root(ratio) - 0.55) * (INPUT_GAINS[2] / self.count**0.5),
+            (jnp.log(sums) + 1) / max(1, self.log_sums) ** 0.5,
+        ]
+
+
+def _width(classes: int) -> int:
+    """Many classes make each unit dear, and a processor then gains more from steps than units."""
+    sixteens = max(2, 1.5 + 1.1 * np.log(classes))
+    return 16 * round(2 * sixteens if on_accelerator() else min(sixteens, max(4, 500 / classes)))
+
+
+def _modes(alike: int) -> int:
+    """A sum over more states stands for a longer list of masses, and can afford finer modes."""
+    return round(3 + 4.2 * np.log(alike))
+
+
+def _classes(model: Model) -> list[int]:
+    """The model's classes, if sums over them take fewer features than the states would."""
+    if model.classes is not None:
+        marks = [np.unique(model.classes, return_inverse=True)[1], model.state_space.component]
+        classes = np.unique(marks, axis=1, return_inverse=True)[1].ravel()
+        if (classes.max() + 1) * _modes(np.bincount(classes).max()) <= OWN_MODES * model.size:
+            return classes.tolist()
+    return list(range(model.size))

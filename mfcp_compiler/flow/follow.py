@@ -141,7 +141,7 @@ def _integrate(
         np.concatenate([m, np.zeros(len(names) + 1)]),
     )
     bounds = jax.device_put((model.lower, model.upper))
-    patience = int(np.clip(2e8 / model.lower.size / 6, 4 * _BURST, 16 * _BURST))
+    patience = int(np.clip(2e8 / max(1, model.lower.size) / 6, 4 * _BURST, 16 * _BURST))
     times, laws, tried, loosened, failure = [np.array([start])], [m[None]], 0, 0, ""
     for stop in stops:
         while state.t < stop and not failure:

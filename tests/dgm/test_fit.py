@@ -84,3 +84,8 @@ def test_the_posters_method_stops_at_its_tolerance():
     run = dgm.fit(hand_models.poster(2), settings)
     assert run.steps < 200
     assert "tolerance" in run.reason
+
+
+def test_a_problem_with_no_control_is_trained_and_verified():
+    model = mfcp.compile(mfcp.Problem(states=3, T=2, rates="m[j]", f="i * m[i]"))
+    assert mfcp.train(model, steps=200, optimiser="soap").verdict.accepted

@@ -32,9 +32,14 @@ class Context:
 
     @property
     def typical(self) -> np.ndarray:
-        """The size of V below which errors count absolutely. It resolves a low V at `initial`."""
-        usual = self.usual
-        return np.asarray(np.clip(self.sizes[1] or usual, LOWEST_INITIAL * usual, usual))
+        """The size of V below which errors count absolutely.
+
+        It resolves a low V at `initial`, but not one so low that it is likely 0.
+        """
+        initial = self.sizes[1] or self.usual
+        return np.asarray(
+            min(max(initial, (LOWEST_INITIAL * self.usual) ** 2 / initial), self.usual)
+        )
 
     def note_values(self, at_starts: np.ndarray, at_initial: np.ndarray) -> None:
         """The sizes fall slowly: the targets of a network that is still near 0 are too low."""

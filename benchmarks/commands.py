@@ -2,38 +2,25 @@
 
 import argparse
 import json
-import os
 import resource
-import subprocess
-import sys
 import tempfile
 import time
+from subprocess import PIPE
 
 from true_values import REFERENCES
-
-
-def started(folder: str, *words: str) -> subprocess.Popen:
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
-    return subprocess.Popen(
-        [sys.executable, "-m", "mfcp_compiler", *words],
-        cwd=folder,
-        env=environment | {"XDG_CACHE_HOME": folder},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+from whole_run import started
 
 
 def timed(folder: str, *words: str) -> tuple[float, str]:
     began = time.perf_counter()
-    printed = started(folder, *words).communicate()[0]
+    printed = started(folder, *words, stdout=PIPE, stderr=PIPE).communicate()[0]
     return time.perf_counter() - began, printed
 
 
 def first_progress(folder: str, *words: str) -> float:
     """Seconds until the first steps are reported."""
     began = time.perf_counter()
-    with started(folder, *words) as process:
+    with started(folder, *words, stdout=PIPE, stderr=PIPE) as process:
         next(line for line in process.stderr if line.startswith("Training"))
         process.kill()
     return time.perf_counter() - began

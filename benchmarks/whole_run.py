@@ -42,12 +42,21 @@ class WholeRun(NamedTuple):
         ]
 
 
+def started(folder: str, *words: str, **streams: int) -> subprocess.Popen:
+    """A command whose compilation cache is in `folder`."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    command = [sys.executable, "-m", "mfcp_compiler", *words]
+    return subprocess.Popen(
+        command, cwd=folder, env=environment | {"XDG_CACHE_HOME": folder}, text=True, **streams
+    )
+
+
 def train(source: str, *options: str) -> WholeRun:
     with tempfile.TemporaryDirectory() as folder:
-        run, cache = Path(folder) / "run", {"XDG_CACHE_HOME": folder}
-        command = [sys.executable, "-m", "mfcp_compiler", "train", source, "--out", run, *options]
-        began = time.perf_counter()
-        process = subprocess.Popen(command, env=os.environ | cache, stdout=subprocess.DEVNULL)
+        run, began = str(Path(folder) / "run"), time.perf_counter()
+        process = started(
+            folder, "train", source, "--out", run, *options, stdout=subprocess.DEVNULL
+        )
         memory = os.wait4(process.pid, 0)[2].ru_maxrss
         seconds = time.perf_counter() - began
         return WholeRun(mfcp.load_run(run), seconds, memory / 1e6)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mfcp_compiler.model.work import SECONDS
 
-ORDINARY = 135 / SECONDS
+ORDINARY = 150 / SECONDS
 """The operations in an ordinary training."""
 CONVERGED = "the loss fell below the tolerance"
 GOAL = 1e-4
@@ -74,10 +74,8 @@ class Budget:
     def share(self) -> float:
         return float(self.shares(np.zeros(1), Amount())[0])
 
-    def spend(self, steps: int, step: Amount, seconds: float) -> None:
-        before = self.spent
-        work = before.trainings + steps * step.trainings
-        self.spent = Amount(before.steps + steps, before.seconds + seconds, work)
+    def spend(self, amount: Amount) -> None:
+        self.spent = Amount(*(a + b for a, b in zip(self.spent, amount, strict=True)))
 
     def plan(self, step_share: float, in_rounds: bool, trial: bool) -> None:
         """A round takes all that is left, if that is less than twice its own length."""

@@ -46,7 +46,7 @@ class Context:
         for k, values in enumerate((at_starts, at_initial)):
             if values.any():
                 ranked = np.sort(np.abs(values).astype(float))
-                least = max(ranked.mean() / 10, 1e-9 * self.scales.value)
+                least = max(ranked.mean() / 3, 1e-9 * self.scales.value)
                 size = max(ranked[int(QUANTILE * len(ranked))], least)
                 before = self.sizes[k] or self.scales.value
                 pull = 0.2 if size > before else 0.03

@@ -13,6 +13,7 @@ from mfcp_compiler.dgm.jacobian import linearise, upper_gram
 from mfcp_compiler.dgm.losses import row_values
 from mfcp_compiler.dgm.networks import ValueFunction, Weights
 from mfcp_compiler.dgm.stepping import Schedule, Step
+from mfcp_compiler.model.candidates import choose
 
 MOMENTUM = 0.9
 DAMPING = 0.3
@@ -73,8 +74,8 @@ class GaussNewton:
         bend = values_at(moved) - (values - now.rate * effect(move))
         moved = jax.tree.map(jnp.subtract, moved, shortest_move(bend))
         accepted = jnp.sum(robust * values_at(moved) ** 2) <= before
-        weights, memory = jax.tree.map(
-            lambda new, old: jnp.where(accepted, new, old),
+        weights, memory = choose(
+            accepted,
             (moved, move),
             (phi.weights, jax.tree.map(jnp.zeros_like, move)),  # nor may it return as momentum
         )

@@ -101,11 +101,12 @@ def _take_chunk(trainer: Trainer, budget: Budget) -> None:
     taken = shares < end
     spent = np.where(taken, (shares - budget.began) / max(end - budget.began, 1e-300), 1)
     converged = trainer.advance(taken * stage.preset.decay(spent), (1 - spent) ** FADE)
-    budget.spend(int(taken.sum()), step, _seconds_since(began, trainer))
+    steps = int(taken.sum())
+    budget.spend(Amount(steps, _seconds_since(began, trainer), steps * step.trainings))
     if converged or budget.share >= end:
         began = time.perf_counter()
         budget.gaps.append(trainer.measure())
-        budget.spend(0, step, _seconds_since(began, trainer))
+        budget.spend(Amount(seconds=_seconds_since(began, trainer)))
         budget.began = budget.share
         tolerance = f"{CONVERGED} {stage.tolerance:g}"
         if reason := tolerance if converged else budget.reason_to_stop():
@@ -121,7 +122,7 @@ def _change_over(trainer: Trainer, budget: Budget) -> None:
         names.reverse()
     else:
         del names[1 if budget.second_optimiser_wins() else 0]
-    trainer.phi = trainer.best
+    trainer.phi, trainer.stages = trainer.best, {name: trainer.stages[name] for name in names}
     trainer.prepare()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ DEPTH = 3
 class Network(Protocol):
     """A dataclass. Its fields other than the model are stored in the run."""
 
+    meets_terminal_cost: ClassVar[bool]
+    """Whether it equals G at T by its form."""
     model: Model
 
     def __call__(self, dense: Dense, t: Array, m: Array, dtype: Any) -> Array: ...
@@ -32,6 +34,8 @@ class Network(Protocol):
 @dataclass(eq=False)
 class PlainNetwork:
     """The poster's: tanh layers on (t, m)."""
+
+    meets_terminal_cost: ClassVar = False
 
     model: Model
     width: int

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ ZOOMS = np.geomspace(1, 300, 4)
 
 @dataclass(eq=False)
 class PooledNetwork:
+    meets_terminal_cost: ClassVar = True
+
     model: Model
     width: int
     fastest: float

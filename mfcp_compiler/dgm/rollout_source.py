@@ -1,4 +1,4 @@
-"""Keeps a replay buffer filled with rollouts of the feedback, and measures the gap on them."""
+"""Keeps a replay buffer filled with rollouts of the feedback."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,15 +16,14 @@ from mfcp_compiler.dgm.devices import (
     cost,
     dealt,
     on_accelerator,
-    side_by_side,
     split_points,
 )
+from mfcp_compiler.dgm.gap import gap_starts, measure_gap
 from mfcp_compiler.dgm.losses import RolloutLoss, Targets, weigh
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.replay import ReplayBuffer
 from mfcp_compiler.dgm.rollouts import ORDINARY_STEPS, Front, Restarts, Roller
 from mfcp_compiler.dgm.sampling import draw_starts
-from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.dgm.stepping import Optimiser
 from mfcp_compiler.dgm.validity import POINTS
 from mfcp_compiler.errors import ProblemError
@@ -45,8 +44,8 @@ REUSE = 4
 MOST_BUFFERED = 2**20
 """Numbers in the laws of a replay buffer that is longer than two chunks."""
 GPU_CHAINS = 256
-GAP_STARTS = 256
-GAP_TOLERANCE = 0.002
+DEAR_SUP = 4
+"""A sup that takes this many times the work of the field is worth more memory to find only once."""
 
 
 class _Summary(NamedTuple):
@@ -73,7 +72,8 @@ class Rollouts:
         self.chains = dealt(int(np.clip(room // model.entries, 2, most)))
         nodes = self.chains * NODES
         weights = sum(w.size for w in phi.weights.values()) * phi.dtype.itemsize / 4
-        keeps = nodes * model.lower.size <= 16 * room
+        dear = model.work > DEAR_SUP * model.field_work
+        keeps = nodes * model.lower.size <= (64 if dear else 16) * room
         each = (
             (2 - keeps) * (model.work - model.field_work)
             + 2.5 * model.field_work
@@ -88,7 +88,8 @@ class Rollouts:
         roller = Roller(model, scales.fastest, scales.value, keeps)
         self.loss = RolloutLoss(model, scales.fastest, context.settings.loss == "sup")
         self.program = Program(partial(_roll, roller))
-        self.fronts = [Front.at(*self._starts(np.random.default_rng(0), self.chains))] * groups
+        blank = np.zeros(self.chains)
+        self.fronts = [Front.at(blank, np.zeros((self.chains, model.size)), blank)] * groups
         kept = min(optimiser.replay, MOST_BUFFERED // model.size)
         like = Targets.none(model.size, phi.dtype)
         self.buffer = ReplayBuffer(like, nodes * max(2 * groups, kept // nodes))
@@ -132,32 +133,14 @@ class Rollouts:
                 self.context.note_laws(np.asarray(targets.m)[usable], rng)
 
     def gap(self, phi: ValueFunction) -> float:
-        """From starts that are always the same, to T. `initial` counts as a quarter of them."""
-        count = int(np.clip(GAP_STARTS // self.chains, 1, 16))
-        t, m, _ = self._starts(np.random.default_rng(0), count * self.chains)
-        t[0], m[0] = 0, self.model.initial
-        parts = zip(np.split(t, count), np.split(m, count), strict=True)
-        claimed, gaps = np.hstack(side_by_side([partial(self._to_end, phi, *x) for x in parts]))
-        errors = gaps / error_scales(claimed + gaps)
-        return float(np.nan_to_num(np.sqrt(np.mean(errors**2) + errors[0] ** 2 / 4), nan=1e300))
+        t, m, _ = self._starts(np.random.default_rng(0), gap_starts(self.chains))
+        restarts = self._restarts(np.random.default_rng(0))
+        never = restarts._replace(cut=restarts.cut + np.inf)
 
-    def _to_end(self, phi: ValueFunction, t: np.ndarray, m: np.ndarray) -> np.ndarray:
-        """phi at the starts, and the gap there."""
-        front, never = (
-            Front.at(t, m, 0 * t + GAP_TOLERANCE),
-            self._restarts(np.random.default_rng(0)),
-        )
-        never = never._replace(cut=never.cut + np.inf)
-        going, gaps, claimed = np.ones(len(t), bool), np.zeros(len(t)), None
-        for chunk in range(1, 13):
-            fading = self.model.fading(front.t - t)
-            front, nodes = jax.device_get(self.program(phi, self.context.typical, front, never)[:2])
-            claimed = nodes.value[:, 0] - nodes.gap[:, 0] if claimed is None else claimed
-            gaps[going] += (fading * nodes.gap[:, 0])[going]
-            going &= front.age == chunk * NODES
-            if not going.any():
-                break
-        return np.array([claimed, gaps])
+        def roll(front: Front) -> Any:
+            return jax.device_get(self.program(phi, self.context.typical, front, never)[:2])
+
+        return measure_gap(self.model, roll, self.chains, t, m)
 
     def _starts(self, rng: Generator, n: int) -> tuple[np.ndarray, ...]:
         t, m = draw_starts(self.model, self.context.scales.fastest, rng, n)

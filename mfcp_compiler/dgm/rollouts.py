@@ -16,8 +16,13 @@ from jax import Array
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.equations import hjb
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.candidates import choose
 
 FEWEST_STEPS = 16
+LEAST_STEP = 0.02
+"""Times the fastest rate. A flow that slides along a switch would shorten its steps for ever."""
+HIDDEN = 1.5
+"""A hidden kink shows as a cost of this many times the equation's terms."""
 MEMORY = 0.9
 """The share of the costate's error that is carried back over a step. The costate holds the controls
 fixed, so it overstates what an error does for longer than the feedback takes to undo it. That
@@ -110,7 +115,7 @@ class Roller:
             over = (visit.step > cut) | (visit.step == 0)
             k = used % len(restarts.t)
             fresh = Front.at(restarts.t[k], restarts.m[k], restarts.tolerance[k])
-            after = jax.tree.map(partial(jnp.where, over), fresh, after)
+            after = choose(over, fresh, after)
             return (after, used + over.astype(int)), visit._replace(step=after.step)
 
         (front, _), visits = jax.lax.scan(advance, (front, jnp.zeros((), int)), restarts.cut)
@@ -151,7 +156,7 @@ class Roller:
         step = jnp.minimum(jnp.minimum(accurate, stable), 2 * front.step)
         leaving = jnp.max(here.leaving * jnp.minimum(1, front.m / even + 0.25)) + model.discount
         limits = [
-            jnp.maximum(step, 0.1 / self.fastest),
+            jnp.maximum(step, LEAST_STEP / self.fastest),
             1 / jnp.maximum(leaving, FEWEST_STEPS / model.horizon),
             0.3 / (jnp.abs(here.drift).sum() + 1e-300),
             (end - front.t) / 2 + 0.3 / self.fastest,  # V has a layer before each end
@@ -167,7 +172,7 @@ class Roller:
             visit,
             partial(space.centred, weight=visit.m + 0.01 * space.even),
         )
-        after, later = jax.tree.map(lambda x: jnp.where(h > 0, x, jnp.zeros_like(x)), carry)
+        after, later = choose(h > 0, carry, jax.tree.map(jnp.zeros_like, carry))
         slowed = 1 / jnp.maximum(1, h * here.leaving)
         turn = _turn(here.drift, after.response.drift)
         turn = jnp.where(h > 100 * _INSTANT * model.horizon, turn, 0)
@@ -186,18 +191,24 @@ class Roller:
         residual, residual_slope = cost + change, adjoint + change_slope
 
         # Where the drift turns round, the residual hides a kink of phi between the two nodes.
-        # There the targets come from what was really paid.
+        # There the targets come from what was really paid. But that includes the price of a step
+        # that overshoots a smooth valley, which is small beside what a kink hides.
         rough = jnp.maximum((turn - SMOOTH_TURN) / (1 - SMOOTH_TURN), 0) ** 2
         misplaced = after.m - m - h / 2 * (here.drift + after.response.drift)
         paid = h / 2 * (cost + later.cost) - centre(p + after.gradient) @ misplaced / 2
-        gap = later.gap + _blend(
-            rough, h / 2 * (residual + later.residual), after.value - value + paid
-        )
+        smooth, real = h / 2 * (residual + later.residual), after.value - value + paid
+        terms = jnp.abs(here.cost) + jnp.abs(here.drift @ p) + jnp.abs(value) / model.horizon
+        hidden = 1 / (1 + (HIDDEN * h * terms / (jnp.abs(real - smooth) + 1e-300)) ** 2)
+        gap = later.gap + _blend(rough * hidden, smooth, real)
         error = memory * later.costate + slowed * _blend(
             rough,
             h / 2 * (residual_slope + memory * later.residual_slope),
             (1 + memory) / 2 * (after.gradient - p + h / 2 * (adjoint + later.adjoint)),
         )
+        if not phi.network.meets_terminal_cost:
+            terminal, slope = jax.value_and_grad(model.terminal_cost)(m)
+            ends = model.horizon - t <= 2 * _INSTANT * model.horizon
+            gap, error = choose(ends, (terminal - value, slope - p), (gap, error))
         most = LARGEST_ERROR * (jnp.abs(centre(p)) + jnp.abs(value) + self.scale)
         error = jnp.clip(centre(error), -most, most)
         errors = _Errors(gap, error, residual, residual_slope, cost, adjoint)

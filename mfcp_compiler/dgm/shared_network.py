@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,8 @@ MOST_JUMPS = 24
 OWN_MODES = 3
 LOGIT_GAIN = 10.0
 """The weights of the log-sums must move through decades in the steps that move the others by 1."""
+SHARPNESS_GAIN = 2.0
+"""Each unit learns how sharply it bends, on a logarithmic scale. Linear costs give V kinks."""
 INPUT_GAINS = (1.5, 0.6, 1.6)
 """Of the shared modes, the masses and their roots."""
 OUTPUT_GAIN = 0.2
@@ -32,6 +34,8 @@ class SharedNetwork:
 
     The basis holds smooth functions of each mass: summed over all states, and within each class.
     """
+
+    meets_terminal_cost: ClassVar = True
 
     model: Model
     width: int
@@ -104,20 +108,23 @@ class SharedNetwork:
         if 1 < self.count < model.size:
             inputs.append(own[1:4].ravel())
         h = dense("in", jnp.concatenate(inputs), self.width)
+        logs = dense("sharpness", jnp.zeros(0, dtype), self.depth * self.width)
+        sharpness = jnp.exp(SHARPNESS_GAIN * logs).reshape(self.depth, self.width)
         for layer in range(1, self.depth):
-            h = h + dense(f"hidden{layer}", jax.nn.silu(h), self.width)
+            h = h + dense(f"hidden{layer}", _swish(h, sharpness[layer]), self.width)
         paces = np.geomspace(1 / model.horizon, self.fastest, 4).astype(dtype)
         decays = terminal * model.fading(left) / (1 + paces * left)
         basis = jnp.concatenate([0.3 * decays, self.scale * shared, self.scale * own.ravel()])
         ramp = self.fastest * left / (1 + self.fastest * left)
-        return decays[2] + ramp * (dense("out", OUTPUT_GAIN * jax.nn.silu(h), len(basis)) @ basis)
+        coefficients = dense("out", OUTPUT_GAIN * _swish(h, sharpness[0]), len(basis))
+        return decays[2] + ramp * (coefficients @ basis)
 
     def initial_layer(self, rng: np.random.Generator, name: str, shape: tuple) -> np.ndarray:
         if name == "logits":
             logits = 1.5 * rng.normal(size=(self.count + 1, self.log_sums))
             logits[-1] = np.linspace(-9, -1, self.log_sums)
             return logits.reshape(shape) / LOGIT_GAIN
-        spread = {"in": 0.2, "out": 0.0}.get(name, 0.5 / shape[0] ** 0.5)
+        spread = {"in": 0.2, "out": 0.0, "sharpness": 0.0}.get(name, 0.5 / shape[0] ** 0.5)
         return spread * rng.normal(size=shape)
 
     def _by_class(self, x: Array) -> Array:
@@ -135,6 +142,10 @@ class SharedNetwork:
             (root(ratio) - 0.55) * (INPUT_GAINS[2] / self.count**0.5),
             (jnp.log(sums) + 1) / max(1, self.log_sums) ** 0.5,
         ]
+
+
+def _swish(h: Array, sharpness: Array) -> Array:
+    return h * jax.nn.sigmoid(sharpness * h)
 
 
 def _width(classes: int) -> int:

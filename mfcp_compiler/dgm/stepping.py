@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from mfcp_compiler.dgm.networks import ValueFunction, Weights
+from mfcp_compiler.model.candidates import choose
 
 
 class Schedule(NamedTuple):
@@ -72,7 +73,7 @@ def take_chunk(
         batch = jax.tree.map(lambda x: x[given[0]], points)
         new = optimiser.step(loss, replace(phi, weights=state[0]), state[1], batch, given[1])
         taken = (given[1].rate > 0) & (new.equation + new.targets >= tolerance)
-        return jax.tree.map(lambda x, old: jnp.where(taken, x, old), new[:2], state), new[2:]
+        return choose(taken, new[:2], state), new[2:]
 
     state, losses = jax.lax.scan(step, (phi.weights, memory), (places, schedule))
     return Step(

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax import Array
+from jax.custom_batching import custom_vmap
 
 _Result = TypeVar("_Result")
 
@@ -34,3 +36,14 @@ def on_threads(function: Callable[..., _Result], *columns: Iterable) -> list[_Re
     """`map` for work that is spent in compiled code. An interrupt drops the work not yet begun."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         return list(pool.map(function, *columns))
+
+
+@custom_vmap
+def anywhere(condition: Array) -> Array:
+    """`any`, over the axes of `vmap` too. A loop or a branch on it then needs no masks."""
+    return condition.any()
+
+
+@anywhere.def_vmap
+def _anywhere_in_batch(_size: int, _batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return anywhere(condition), False

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 
 import jax
@@ -14,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mfcp_compiler.model.ascent import Box, Incumbent, accelerate, dilate, sweep
+from mfcp_compiler.model.batches import anywhere
 from mfcp_compiler.model.candidates import Gain, choose
 from mfcp_compiler.model.multiplier import newton_in_aggregate
 from mfcp_compiler.model.scalar import maximise_concave, maximise_on_grid
@@ -46,7 +48,8 @@ def maximise_through_aggregate(
     best = newton_in_aggregate(
         box, lambda u, total: gain(u.reshape(shape), total), lambda u: aggregate(u.reshape(shape))
     )
-    best = accelerate(box, best, steps=jnp.where(_fails(best).any(), 4000, 0), usual=0)
+    go_on = partial(accelerate, box, steps=4000, usual=0)
+    best = jax.lax.cond(anywhere(_fails(best)), go_on, lambda x: x, best)
     return _certified(box, best, True).reshape(shape)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 
 SECONDS = 1e-10
 """For one operation on one core, roughly."""
@@ -33,7 +34,7 @@ def operations(function: Callable, *arguments: Any) -> float:
 
 def _count(jaxpr: Jaxpr) -> float:
     total = 0.0
-    for step in jaxpr.eqns:
+    for step in dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0].eqns:
         name = step.primitive.name
         if name.startswith("scatter"):
             total += _COSTS.get(name, 1) * _size(step.invars[2])

@@ -17,6 +17,8 @@ def reoptimised(model: Model, flow: Flow, effort: Effort) -> float:
 
     A mesh adds nearly the same amount to the cost before and after, so the saving is known far
     better than either. A finer mesh is tried if what it added could be all that was saved.
+    Averaging a rough control adds more, which the descent wins back. So the result is never far
+    below what the new controls cost, less their own mesh's loss.
     """
     best = flow.cost
     for level in range(effort.meshes):
@@ -25,7 +27,9 @@ def reoptimised(model: Model, flow: Flow, effort: Effort) -> float:
             break
         descent = descend(point, 1e-8, effort.iterations, share=0.02)
         size, added = point.sweep.size, point.sweep.cost - flow.cost
-        best = min(flow.cost - descent.gain, descent.best.sweep.cost + _CLEAR * size)
+        after = descent.best.sweep.cost
+        least = after - 3 * descent.best.loss.sum() - _CLEAR * size
+        best = min(max(flow.cost - descent.gain, least), after + _CLEAR * size, flow.cost)
         if descent.gain < 1e-6 * size or added < descent.gain:
             break
     return best

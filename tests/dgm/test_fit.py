@@ -26,11 +26,16 @@ def error(phi, table, cost=1.0, time=1.0):
 
 
 def test_poster_is_learned_with_its_minimum_at_the_centre():
-    phi = trained(hand_models.poster(2))
+    phi = trained(hand_models.poster(2), replace(BRIEF, steps=480))
     assert error(phi, "poster_2") < 1e-4
     share = np.linspace(0, 1, 41)
     values = jax.jit(jax.vmap(phi.value))(np.zeros(41), np.column_stack([share, 1 - share]))
     assert share[np.argmin(values)] == 0.5
+
+
+def test_a_plain_network_learns_the_terminal_cost_from_rollouts():
+    phi = trained(hand_models.poster(2), replace(BRIEF, network="plain", steps=800))
+    assert error(phi, "poster_2") < 1e-2
 
 
 def test_units_of_cost_and_time_do_not_matter():

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+import mfcp_compiler as mfcp
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.model import Model, SparseGraph
-from mfcp_compiler.planning.improve import multistart
+from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort, plan
 
 POSTER = hand_models.poster(2)
@@ -172,3 +173,16 @@ def test_a_flow_that_no_guess_can_rival_keeps_its_cost():
     model = escape([lambda a: -jnp.log(1e-6 - (a - 0.5) ** 2)], [1.0])
     flow = follow(model, lambda t, m: jnp.array([0.5]), 0.0, model.initial)
     assert multistart(model, flow, flow.cost, Effort(3, 12, 3, 30)) == flow.cost < np.inf
+
+
+def test_reoptimising_a_chattering_flow_saves_no_more_than_there_is():
+    model = mfcp.compile(mfcp.load("herding"))
+    target = np.cumsum([0, 0, 0.05, 0.1, 0.2, 0.3, 0.2, 0.1, 0.05, 0, 0])
+    source, end = model.graph.source, model.graph.target
+
+    def policy(t, m):
+        excess = (jnp.cumsum(m) - target)[np.minimum(source, end)] * np.sign(end - source)
+        return model.graph.unlisted(jnp.clip(3e3 * excess, 0, 1))
+
+    flow = follow(model, policy, 0.0, model.initial, tolerance=1e-6)
+    assert 0.99 * 4.675647 < reoptimised(model, flow, Effort(1, 32, 3, 40)) <= flow.cost

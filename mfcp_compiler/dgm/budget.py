@@ -53,6 +53,8 @@ class Budget:
     """After each round so far."""
     began: float = 0.0
     """The share that was spent when this round began."""
+    trial: int = len(TRIAL) - 1
+    """The round that a second optimiser takes."""
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Budget":
@@ -85,9 +87,20 @@ class Budget:
         worthwhile = in_rounds and first >= FIRST_STEPS[0] * step_share
         self.ends = [*(ends[ends + lengths <= 1].tolist() if worthwhile else []), 1.0]
 
-    def second_optimiser_wins(self) -> bool:
-        """If its round gained more than one more round of the first would."""
-        return self.gaps[-1] < min(self.gaps[:-1]) / 2
+    def judge_trial(self) -> bool | None:
+        """Whether the second optimiser wins, or None if it is given one more trial.
+
+        It must gain more than one more round of the first would, unless the first is near the end
+        of its precision. While the feedback is poor, neither can gain much.
+        """
+        gap, before = self.gaps[-1], min(self.gaps[:-1])
+        if gap < before / 2 or gap < min(before, GOAL):
+            return True
+        if gap >= before or self.trial >= len(TRIAL) or len(self.ends) < self.trial + 3:
+            return False
+        self.trial += 2
+        self.ends.insert(self.trial, self.ends[self.trial - 1] + self.ends[0])
+        return None
 
     def reason_to_stop(self) -> str | None:
         """At the end of a round."""

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mfcp_compiler.dgm.budget import CONVERGED, GOAL, ORDINARY, TRIAL, Amount, Budget
+from mfcp_compiler.dgm.budget import CONVERGED, GOAL, ORDINARY, Amount, Budget
 from mfcp_compiler.dgm.checkpoint import Checkpoint
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.dgm.settings import Settings
@@ -111,17 +111,17 @@ def _take_chunk(trainer: Trainer, budget: Budget) -> None:
         tolerance = f"{CONVERGED} {stage.tolerance:g}"
         if reason := tolerance if converged else budget.reason_to_stop():
             state.finished, state.reason = True, reason
-        elif len(state.optimisers) > 1 and len(budget.gaps) >= len(TRIAL) - 1:
+        elif len(state.optimisers) > 1 and len(budget.gaps) >= budget.trial:
             _change_over(trainer, budget)
 
 
 def _change_over(trainer: Trainer, budget: Budget) -> None:
     """To the second optimiser for its trial, and after that to the better of the two."""
     names = trainer.state.optimisers
-    if len(budget.gaps) < len(TRIAL):
+    if len(budget.gaps) == budget.trial or (wins := budget.judge_trial()) is None:
         names.reverse()
     else:
-        del names[1 if budget.second_optimiser_wins() else 0]
+        del names[1 if wins else 0]
     trainer.phi, trainer.stages = trainer.best, {name: trainer.stages[name] for name in names}
     trainer.prepare()
 

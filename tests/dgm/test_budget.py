@@ -65,3 +65,18 @@ def test_a_run_that_is_stopped_in_each_round_ends_as_an_unbroken_one():
             should_stop=lambda seen=seen, step=step: seen[-1] >= step,
         )
     np.testing.assert_equal(run.group("weights"), whole.group("weights"))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "wins"),
+    [(1e-2, 4e-3, True), (8e-5, 6e-5, True), (1e-2, 2e-2, False), (1e-2, 7e-3, None)],
+)
+def test_a_second_optimiser_that_gains_little_is_tried_once_more(before, after, wins):
+    budget = Budget(80_000, None, None, None)
+    budget.plan(1 / 80_000, in_rounds=True, trial=True)
+    budget.gaps = [1.0, before, after]
+    assert budget.judge_trial() is wins
+    if wins is None:
+        assert np.diff(budget.ends)[budget.trial - 1] == pytest.approx(budget.ends[0])
+        budget.gaps += [1e-3, 7e-4]
+        assert budget.judge_trial() is False

@@ -181,7 +181,7 @@ def test_reoptimising_a_chattering_flow_saves_no_more_than_there_is():
     source, end = model.graph.source, model.graph.target
 
     def policy(t, m):
-        excess = (jnp.cumsum(m) - target)[np.minimum(source, end)] * np.sign(end - source)
+        excess = (jnp.cumsum(m) - target)[np.minimum(source, end)] * np.sign(end - source * 1.0)
         return model.graph.unlisted(jnp.clip(3e3 * excess, 0, 1))
 
     flow = follow(model, policy, 0.0, model.initial, tolerance=1e-6)

@@ -4,9 +4,9 @@ Nothing heavy is imported until a command runs, so that `mfcp --help` answers at
 """
 
 import gc
-import os
-from pathlib import Path
-from typing import Annotated, Any
+import sys
+from io import TextIOWrapper
+from typing import Annotated, Any, cast
 
 import typer
 from platformdirs import user_cache_path
@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 
 from mfcp_compiler import ProblemError, __version__
 from mfcp_compiler.cli import flow_commands, problem_commands, run_commands, train_command
+from mfcp_compiler.cli.cache import cache_compilations
 from mfcp_compiler.cli.printing import note
 
 
@@ -77,18 +78,7 @@ def _start(
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports and tracing make many objects, and little garbage
-    _cache_compilations(user_cache_path("mfcp-compiler") / "jax")
+    for stream in (sys.stdout, sys.stderr):
+        cast(TextIOWrapper, stream).reconfigure(errors="backslashreplace")
+    cache_compilations(user_cache_path("mfcp-compiler") / "jax")
     app(prog_name="mfcp")
-
-
-def _cache_compilations(folder: Path) -> None:
-    """Keep XLA's programs between commands. JAX reads these variables when it is imported."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

@@ -75,7 +75,7 @@ def train(
 ) -> None:
     """Train the value function, and measure its error."""
     from mfcp_compiler.cli.progress import progress_bar
-    from mfcp_compiler.runs.folder import discard_if_unused
+    from mfcp_compiler.runs.folder import discard_if_unused, holds_run
     from mfcp_compiler.runs.naming import fresh_folder, latest_run
 
     _join(coordinator, processes, process_id)
@@ -88,6 +88,7 @@ def train(
     name = Path(source).stem
     named = out or (latest_run(RUNS, name, model) if resume else None)
     folder = named or (fresh_folder(RUNS, name) if writes else RUNS / name)
+    replaces = overwrite and holds_run(folder)
     try:
         with progress_bar("Training") as advance:
             solution = mfcp.train(
@@ -111,7 +112,7 @@ def train(
                 tolerance=tolerance,
             )
     except KeyboardInterrupt:
-        note(_how_to_go_on(source, overrides, folder))
+        note(_how_to_go_on(source, overrides, folder, replaces))
         raise Exit(130) from None
     finally:
         if writes and not named:
@@ -150,14 +151,20 @@ def _conclude(folder: Path, figures: bool, as_json: bool, solution: "mfcp.Soluti
             note(f"Warning: the run is saved, but its figures could not be drawn: {error}")
 
 
-def _how_to_go_on(source: str, overrides: list[str] | None, folder: Path) -> str:
-    from mfcp_compiler.runs.folder import holds_run
+def _how_to_go_on(source: str, overrides: list[str] | None, folder: Path, replaces: bool) -> str:
+    from mfcp_compiler.runs.folder import REPLACEMENT, holds_run
 
-    if not holds_run(folder):
-        return "Stopped before the first checkpoint."
+    saved = folder / REPLACEMENT if replaces else folder
+    if not holds_run(saved):
+        return (
+            f"Stopped. {folder} holds a whole run."
+            if replaces
+            else "Stopped before the first checkpoint."
+        )
     sets = [word for override in overrides or [] for word in ("--set", override)]
-    command = shlex.join(["mfcp", "train", source, *sets, "--out", str(folder), "--resume"])
-    return f"Stopped. The run is saved in {folder}. To go on:\n  {command}"
+    words = ["--out", str(folder), *["--overwrite"] * replaces, "--resume"]
+    command = shlex.join(["mfcp", "train", source, *sets, *words])
+    return f"Stopped. The run is saved in {saved}. To go on:\n  {command}"
 
 
 def _summarise(solution: "mfcp.Solution", folder: Path, as_json: bool) -> None:

@@ -22,17 +22,6 @@ BLOCK = 2**17
 """Edges evaluated at once on a processor."""
 
 
-def join_cluster(coordinator: str, processes: int, process_id: int) -> None:
-    """Join the processes that train together. The coordinator listens only on its own address."""
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process_id,
-        coordinator_bind_address=coordinator,
-        cluster_detection_method="deactivate",
-    )
-
-
 def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 

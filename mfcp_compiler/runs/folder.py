@@ -4,14 +4,16 @@ An archive is never changed once written, and `run.json` is replaced in one step
 archives are on disk. So whenever a writer stops, the folder holds one whole run.
 """
 
+import errno
 import hashlib
 import io
 import json
+import logging
 import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,16 @@ from filelock import FileLock, Timeout
 
 from mfcp_compiler.errors import ProblemError
 
+log = logging.getLogger(__name__)
+
 FORMAT = 3
 MANIFEST = "run.json"
 LOCK = "run.lock"
 OWN_FILE = re.compile(r"(problem|weights|fingerprint)-[0-9a-f]{12}\.npz(\.part)?|run\.json\.part")
+DRAWINGS = "figures", "report"
+DRAWN = re.compile(r"(losses|value|flow|controls|agents)\.(png|pdf|csv)|index\.html")
+REPLACEMENT = "replacement"
+"""The folder within a run in which the one that is to overwrite it trains."""
 
 Record = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -47,13 +55,17 @@ def claimed(folder: Path, *, resume: bool = False, overwrite: bool = False) -> I
     if not overwrite and folder.is_dir() and not holds_run(folder):
         _require_no_other_files(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK).acquire(timeout=0)
-    except Timeout:
-        raise ProblemError(
-            f"another process is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
-    with lock:
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(folder / LOCK).acquire(timeout=0))
+        except Timeout:
+            raise ProblemError(
+                f"another process is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            log.warning("%s cannot be locked here. Let no other process write to it.", folder)
         if holds_run(folder) and not (resume or overwrite):
             raise ProblemError(
                 f"{folder} already holds a run. Go on with it (--resume), replace it "
@@ -69,9 +81,12 @@ def write_run(folder: Path, record: Record, archives: Mapping[str, Arrays]) -> N
     manifest = {"format": FORMAT, **record, "archives": checksums}
     manifest["checksum"] = _checksum(json.dumps(manifest).encode())
     files = {_archive(folder, kind, checksums[kind]): data for kind, data in packed.items()}
+    outdated = holds_run(folder) and not all(path.exists() for path in files)
     try:
         for path, data in files.items():
             _replace(path, data)
+        if outdated:
+            _remove_drawings(folder)
         _replace(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
     except OSError as error:
         kept = " The last checkpoint there is whole." if holds_run(folder) else ""
@@ -79,6 +94,13 @@ def write_run(folder: Path, record: Record, archives: Mapping[str, Arrays]) -> N
     for path in folder.iterdir():
         if OWN_FILE.fullmatch(path.name) and path not in files:
             path.unlink()
+
+
+def discard_run(folder: Path) -> None:
+    """Remove a run's own files, and its folder if nothing else is there."""
+    if folder.is_dir():
+        (folder / MANIFEST).unlink(missing_ok=True)
+        _remove(folder, OWN_FILE)
 
 
 def read_run(folder: Path) -> tuple[Record, dict[str, Arrays]]:
@@ -94,6 +116,20 @@ def read_run(folder: Path) -> tuple[Record, dict[str, Arrays]]:
             return read_run(folder)
         raise _damaged(folder, f"{Path(error.filename).name} is missing") from None
     return manifest, archives
+
+
+def _remove_drawings(folder: Path) -> None:
+    for name in DRAWINGS:
+        if (folder / name).is_dir():
+            _remove(folder / name, DRAWN)
+
+
+def _remove(folder: Path, names: re.Pattern) -> None:
+    for path in folder.iterdir():
+        if names.fullmatch(path.name):
+            path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _require_no_other_files(folder: Path) -> None:

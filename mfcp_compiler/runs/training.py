@@ -15,7 +15,14 @@ from mfcp_compiler.dgm import Checkpoint, Progress, Settings, fit
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, use_float64
-from mfcp_compiler.runs.folder import claimed, holds_run, read_run, write_run
+from mfcp_compiler.runs.folder import (
+    REPLACEMENT,
+    claimed,
+    discard_run,
+    holds_run,
+    read_run,
+    write_run,
+)
 from mfcp_compiler.runs.job import ACCEPT, Attempt, Job
 from mfcp_compiler.runs.solution import PathLike, Solution, from_data, to_data
 from mfcp_compiler.verify import measurement
@@ -43,11 +50,12 @@ def train(
         seed: 0 by default, or the run's own when resuming.
         seconds, steps: the budget. With neither, training ends once its error is small or
             stops falling, or after a fixed amount of work.
-        accept: train on until value error and regret are at most this, or the
-            budget ends. With no budget given, it is seven ordinary trainings.
+        accept: train on until the run is accepted at this error, or the budget ends.
+            With no budget given, it is seven ordinary trainings.
         out: a run folder, kept current while training.
         resume: go on with the run in `out`. If it is finished, train it further.
-        overwrite: replace the run in `out`.
+        overwrite: replace the run in `out`, once the new one has trained. With `resume`, go on
+            with a replacement that was stopped.
         on_progress: called several times a second.
         on_finish: called with the result before the run is marked finished, so that a run killed
             during this call is completed by `resume`, not trained further.
@@ -61,12 +69,20 @@ def train(
     source = None if out is None else Path(out)
     folder = source if jax.process_index() == 0 else None
     with claimed(folder, resume=resume, overwrite=overwrite) if folder else nullcontext():
+        replaces = bool(source and overwrite and holds_run(source))
+        if source and replaces:
+            source /= REPLACEMENT
+        work = folder and source
         if source and resume and holds_run(source):
-            solution = _resume(model, source, folder, asked, accept, on_progress)
+            solution = _resume(model, source, work, asked, accept, on_progress)
         else:
             if resume:
                 log.info("%s holds no checkpoint yet, so training starts afresh.", source)
-            solution = Runner(model, job, folder, on_progress).begin(None)
+            solution = Runner(model, job, work, on_progress).begin(None)
+        if folder and work and replaces:
+            record, archives = to_data(solution)
+            write_run(folder, {**record, "job": job.to_data()}, archives)
+            discard_run(work)
         if on_finish:
             on_finish(solution)
         if folder:
@@ -134,6 +150,7 @@ class Runner:
 
     def _save(self, solution: Solution) -> None:
         if self.folder:
+            self.folder.mkdir(exist_ok=True)
             record, archives = to_data(solution)
             write_run(self.folder, {**record, "job": self.job.to_data()}, archives)
 
@@ -173,7 +190,7 @@ def _check_request(
     known = [field.name for field in fields(Settings)]
     if unknown := options.keys() - known:
         raise ProblemError(f"unknown option {min(unknown)!r}. The options are {', '.join(known)}.")
-    if resume and overwrite:
+    if resume and overwrite and not (out and holds_run(Path(out) / REPLACEMENT)):
         raise ProblemError("a run is either resumed or overwritten: ask for one of the two.")
     if resume and out is None:
         raise ProblemError("to resume, give the run's folder as `out`.")

@@ -1,5 +1,5 @@
-import ipaddress
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,7 +9,7 @@ import hand_models
 import numpy as np
 import pytest
 
-from mfcp_compiler import dgm
+from mfcp_compiler import ProblemError, dgm
 
 HERE = Path(__file__).parent
 
@@ -40,13 +40,43 @@ def assert_same_step(alone, tmp_path, *arguments, **variables):
             assert np.allclose(weights, alone[name], rtol=1e-9, atol=1e-12)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
 def test_two_devices_take_the_step_of_one(alone, tmp_path):
     assert_same_step(alone, tmp_path, [], JAX_NUM_CPU_DEVICES="2")
 
 
 def test_two_processes_take_the_step_of_one(alone, tmp_path):
-    if not ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback:
-        pytest.skip("Gloo listens on the host name's address, which here is not loopback")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        coordinator = f"127.0.0.1:{free.getsockname()[1]}"
+    coordinator = free_port()
     assert_same_step(alone, tmp_path, [coordinator, "0"], [coordinator, "1"])
+
+
+@pytest.mark.parametrize("coordinator", ["127.0.0.1", "127.0.0.1:", ":7700", "127.0.0.1:99999"])
+def test_a_coordinator_needs_a_host_and_a_port(coordinator):
+    with pytest.raises(ProblemError, match="HOST:PORT"):
+        dgm.join_cluster(coordinator, 2, 0)
+
+
+def test_a_host_name_that_stands_for_loopback_is_explained(monkeypatch):
+    resolved = [(socket.AF_INET, socket.SOCK_DGRAM, 0, "", ("127.0.1.1", 7700))]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: resolved)
+    with pytest.raises(ProblemError, match=r"node1 stands for 127\.0\.1\.1"):
+        dgm.join_cluster("node1:7700", 2, 0)
+
+
+def test_a_process_tells_gloo_its_address_and_obeys_sigterm():
+    code = (
+        "import os, signal, sys, time, jax; from mfcp_compiler.dgm import cluster\n"
+        "make = cluster._jax.make_gloo_tcp_collectives\n"
+        "def spy(**given): print(given.get('hostname'), flush=True); return make(**given)\n"
+        "cluster._jax.make_gloo_tcp_collectives = spy\n"
+        "cluster.join_cluster(sys.argv[1], 1, 0); jax.devices()\n"
+        "os.kill(os.getpid(), signal.SIGTERM); time.sleep(5)"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", code, free_port()], capture_output=True, text=True
+    )
+    assert (result.stdout.split(), result.returncode) == (["127.0.0.1"], -signal.SIGTERM)

@@ -148,3 +148,27 @@ def test_a_users_folder_and_file_are_left_alone(tmp_path, resume, name):
         with pytest.raises(ProblemError), claimed(path, resume=resume):
             read_run(path) if resume and name == "run.json" else write(path, 1)
     assert file.read_text() == "mine"
+
+
+def test_drawings_do_not_outlive_their_weights_and_the_users_files_do(tmp_path):
+    write(tmp_path, 1)
+    files = [tmp_path / x for x in ("figures/flow.png", "report/index.html", "figures/mine.png")]
+    for path in files:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    write(tmp_path, 1)
+    assert all(path.exists() for path in files)
+    write(tmp_path, 2)
+    assert [path.exists() for path in files] == [False, False, True]
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_run_is_written_on_a_file_system_with_no_locks(tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    with claimed(tmp_path):
+        write(tmp_path, 1)
+    assert read(tmp_path) == 1

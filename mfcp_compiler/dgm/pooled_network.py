@@ -35,12 +35,13 @@ class PooledNetwork:
     bumps: int
     smoothing: float
     class_gain: float
+    jumps: list[float]
 
     def __post_init__(self) -> None:
         model = self.model
         self.pool = Pool(np.array(self.classes), self.bumps, self.smoothing)
         self.pool_all = Pool(np.zeros(model.size, int), min(8, self.bumps), self.smoothing)
-        jumps = np.array(model.jumps)
+        jumps = np.array(self.jumps)
         self.ends = np.append(jumps[:: -(-len(jumps) // MOST_JUMPS) or 1], model.horizon)
 
     def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:

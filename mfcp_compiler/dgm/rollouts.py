@@ -132,8 +132,8 @@ class Roller:
         here = hjb.respond(model, t, m, p)
         timed = front.step > 100 * _INSTANT * model.horizon
         bend = jnp.where(timed, (here.drift - front.drift) / front.step, 0)
-        ends = model.timeline.nodes()[1:]
-        end = jnp.min(jnp.where(ends > t, ends, model.horizon))
+        ends = jnp.asarray(model.timeline.nodes()[1:])
+        end = ends[jnp.searchsorted(ends[:-1], t, side="right", method="scan_unrolled")]
         edge = end - _INSTANT * model.horizon
         later = jnp.minimum(t + self._length(front, here, bend, end), edge)
         later = jnp.where(t >= edge, end, later)

@@ -1,4 +1,4 @@
-"""The span of time of a problem, and the times within it at which data jump."""
+"""The span of time of a problem, and the times within it at which data jump or bend."""
 
 from dataclasses import dataclass
 
@@ -11,5 +11,5 @@ class Timeline:
     jumps: tuple[float, ...]
 
     def nodes(self, t: float = 0.0) -> np.ndarray:
-        """The times that cut [t, T] into spans in which no data jump."""
-        return np.unique([t, *(jump for jump in self.jumps if jump > t), self.horizon])
+        """The times that cut [t, T] into spans in which the data are smooth."""
+        return np.unique(np.append(np.maximum(self.jumps, t), [t, self.horizon]))

@@ -124,7 +124,7 @@ class Form:
     initial: np.ndarray  # (d,)
     domain: sp.Basic | None
     jumps: tuple[float, ...]
-    """The times in (0, T), ascending, at which a step series or a condition on t switches."""
+    """The times in (0, T), ascending, at which a series or a formula of t jumps or bends."""
 
     @property
     def size(self) -> int:

@@ -1,67 +1,197 @@
-"""The times at which a problem's data jump, so that no integrator steps across one."""
+"""The times at which a problem's data jump or bend, so that no integrator steps across one.
 
-from collections.abc import Iterable
+Each is a change in the level of a switch: the truth of a condition, the sign under `Abs`, and so
+on. Formulas are read from the inside out, so what a switch reads is smooth between the times known
+by then. With its extrema among the probes too, no two changes hide between neighbouring probes.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 import sympy as sp
 
+from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.problem import limits
 from mfcp_compiler.problem.evaluate import Evaluator, Grid
-from mfcp_compiler.problem.form import Members
+from mfcp_compiler.problem.form import Members, TimeSeries
 from mfcp_compiler.problem.nodes import Control, Mass, Series, free_indices, t
+from mfcp_compiler.problem.operations import of_kind
 
 _CELLS = 4096
+_BLOCK = 2**20
+"""Values computed at once."""
+_NARROW = 1 / 128
+"""The share of T within which a smooth formula must change severalfold to count as a bend."""
 _MEMBERS = 1024
-"""A switch is located for at most this many members of a family."""
+"""Such a change is sought for at most this many members of a family."""
+_APART = 1e-12
+"""The share of T within which two times are one."""
+
+Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""(times, members' rows) -> values. Times are (k, 1) for all rows, or (n,) for one row each."""
 
 
 def jump_times(
     evaluator: Evaluator, formulas: Iterable[tuple[sp.Basic, Members]], horizon: float
 ) -> tuple[float, ...]:
-    times: list[float] = []
+    """Each is the first float of its span, so all data are right-continuous at these times."""
+    search = _Search(evaluator, horizon)
     for formula, members in formulas:
-        if not formula.has(t):
-            continue
-        for part, grid in evaluator.walk(formula, Grid.of(members)):
-            if (
-                isinstance(part, Series)
-                and (series := evaluator.series[part.name]).interp == "step"
-            ):
-                times += series.times[1:][np.diff(series.values) != 0].tolist()
-            elif (switch := _switch(part)) is not None:
-                times += _changes(evaluator, switch, grid, horizon)
-    inside = np.unique([x for x in times if 1e-12 < x / horizon < 1 - 1e-12])
-    return tuple(inside[np.diff(inside, prepend=0) > 1e-12 * horizon].tolist())
+        if formula.has(t):
+            search.read(formula, members)
+    times = search.found[np.abs(search.found / horizon - 0.5) < 0.5 - _APART]
+    return tuple(times[np.diff(times, append=np.inf) > _APART * horizon].tolist())
 
 
-def _switch(part: sp.Basic) -> sp.Basic | None:
-    """A formula of time alone that is constant between the jumps of `part`."""
-    if not (part.is_Relational or isinstance(part, sp.floor | sp.Mod)):
-        return None
-    if not part.has(t) or part.has(Mass, Control):
-        return None
-    if isinstance(part, sp.Mod):
-        return sp.floor(part.args[0] / part.args[1], evaluate=False)
-    return part
+@dataclass
+class _Search:
+    evaluator: Evaluator
+    horizon: float
+    found: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    probes: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """Times that are no jumps, but at which a switch must be read."""
+
+    def read(self, formula: sp.Basic, members: Members) -> None:
+        parts = [x for x in self.evaluator.walk(formula, Grid.of(members)) if x[0].has(t)]
+        switches = [switch for part, _ in parts for switch in _switches(part)]
+        for part, grid in parts:
+            if isinstance(part, Series):
+                self._note(part, _knots(self.evaluator.series[part.name], self.horizon))
+            for level, argument in _switches(part):
+                self._note(part, *self._changes(level, argument, grid))
+            if not _of_time(part):
+                continue
+            if isinstance(part, of_kind("periodic")) and any(x.has(part) for _, x in switches):
+                turns = self._changes(_floor(part.args[0] * 4 / sp.pi), part.args[0], grid)
+                self.probes = np.hstack([self.probes, *turns])
+            if (exponent := _exponent(part)) is not None:
+                level = _floor(sp.Min(sp.Max(exponent / 3, -8, evaluate=False), 8, evaluate=False))
+                steps = self._changes(level, part.args[0], grid, _MEMBERS)
+                self._note(part, _crowded(np.unique(np.hstack(steps)), _NARROW * self.horizon))
+
+    def _note(self, part: sp.Basic, *times: np.ndarray) -> None:
+        self.found = np.unique(np.hstack([self.found, *times]))
+        _require_few(part, len(self.found))
+
+    def _changes(
+        self, level: sp.Basic, argument: sp.Expr, grid: Grid, most: int | None = None
+    ) -> list[np.ndarray]:
+        indices = sorted(free_indices(level), key=str)
+        columns = [x.ravel() for x in np.broadcast_arrays(0, *(grid.values[k] for k in indices))]
+        rows = np.unique(np.stack(columns, axis=1), axis=0)[:, 1:]
+        rows = rows[:: -(-len(rows) // most) or 1] if most else rows
+
+        def reader(formula: sp.Basic) -> Reader:
+            def read(times: np.ndarray, rows: np.ndarray) -> np.ndarray:
+                at = Grid({t: times, **dict(zip(indices, rows.T, strict=True))}, ndim=2)
+                values = np.nan_to_num(self.evaluator(formula, at).astype(float))
+                return (values + 0 * times + np.zeros(len(rows))).reshape(len(times), -1)
+
+            return read
+
+        cells = int(np.clip(16 * _BLOCK // max(len(rows), 1), 16, _CELLS))
+        sides = (self.found + side * _APART / 10 * self.horizon for side in (-1, 0, 1))
+        mesh = np.hstack([np.linspace(0, self.horizon, cells + 1), *sides, self.probes])
+        mesh, changes = np.unique(mesh.clip(0, self.horizon)), [np.zeros(0)]
+        for block in _blocks(rows, len(mesh)):
+            extrema = _extrema(reader(argument), mesh, block)
+            self.probes, finer = np.union1d(self.probes, extrema), np.union1d(mesh, extrema)
+            changes += [
+                _bisected(level, reader(level), finer, x) for x in _blocks(block, len(finer))
+            ]
+        return changes
 
 
-def _changes(evaluator: Evaluator, switch: sp.Basic, grid: Grid, horizon: float) -> list[float]:
-    """Find each change on a mesh, then bisect it down to two neighbouring floats."""
-    indices = sorted(free_indices(switch), key=str)
-    columns = [x.ravel() for x in np.broadcast_arrays(0, *(grid.values[k] for k in indices))]
-    rows = np.unique(np.stack(columns, axis=1), axis=0)[:_MEMBERS, 1:]
+def _of_time(part: sp.Basic) -> bool:
+    return part.has(t) and not part.has(Mass, Control)
 
-    def value(times: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        at = Grid({t: times, **dict(zip(indices, rows.T, strict=True))}, ndim=2)
-        return np.nan_to_num(evaluator(switch, at))
 
-    mesh = np.linspace(0, horizon, _CELLS + 1)
-    values = np.broadcast_to(value(mesh[:, None], rows), (len(mesh), len(rows)))
-    cell, member = np.nonzero(values[1:] != values[:-1])
-    before, after, rows = mesh[cell], mesh[cell + 1], rows[member]
-    for _ in range(60):
-        middle = (before + after) / 2
-        same = np.ravel(value(middle, rows) == values[cell, member])
-        before, after = np.where(same, middle, before), np.where(same, after, middle)
-    # The rounder of the two is the time that the user wrote.
-    pairs = zip(after.tolist(), before.tolist(), strict=True)
-    return [min(pair, key=lambda x: len(repr(x)) if len(repr(x)) < 15 else 15) for pair in pairs]
+def _floor(x: sp.Expr) -> sp.Expr:
+    return sp.floor(x, evaluate=False)
+
+
+def _switches(part: sp.Basic) -> list[tuple[sp.Basic, sp.Expr]]:
+    """Levels that are constant while `part` is smooth, each with the formula that it reads."""
+    if isinstance(part, sp.Max | sp.Min):
+        rivals = [x for x in part.args if not x.has(Mass, Control)]
+        gaps = [a - b for a, b in combinations(rivals, 2) if (a - b).has(t)]
+        return [(sp.Ge(gap, 0, evaluate=False), gap) for gap in gaps]
+    if not _of_time(part):
+        return []
+    if part.is_Relational:
+        return [(part, part.lhs - part.rhs)]
+    if isinstance(part, sp.Abs):
+        return [(sp.Ge(part.args[0], 0, evaluate=False), part.args[0])]
+    if isinstance(part, sp.floor | sp.Mod):
+        ratio = part.args[0] / (part.args[1] if isinstance(part, sp.Mod) else 1)
+        return [(_floor(ratio), ratio)]
+    return []
+
+
+def _exponent(part: sp.Basic) -> sp.Expr | None:
+    """Of a smooth function that may hold a pulse or a step: it changes severalfold with this."""
+    if isinstance(part, sp.exp | sp.tanh | sp.cosh):
+        return part.args[0] + 1.5
+    if part.is_Pow and part.exp.is_negative:
+        return part.exp * sp.log(sp.Abs(part.base, evaluate=False), evaluate=False)
+    return None
+
+
+def _knots(series: TimeSeries, horizon: float) -> np.ndarray:
+    times, values = series.times, series.values
+    if series.interp == "step":
+        knots = times[1:][np.diff(values) != 0]
+    else:
+        slopes = np.pad(np.diff(values) / np.diff(times), 1)
+        knots = times[~np.isclose(slopes[1:], slopes[:-1], rtol=1e-12, atol=0)]
+    return knots[(knots > 0) & (knots < horizon)]
+
+
+def _crowded(times: np.ndarray, distance: float) -> np.ndarray:
+    gaps = np.diff(times, prepend=-np.inf, append=np.inf)
+    return times[np.minimum(gaps[1:], gaps[:-1]) < distance]
+
+
+def _blocks(rows: np.ndarray, times: int) -> Iterator[np.ndarray]:
+    size = max(1, _BLOCK // times)
+    return (rows[k : k + size] for k in range(0, len(rows), size))
+
+
+def _extrema(read: Reader, mesh: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Wherever the values on the mesh turn, by ternary search. The two end cells count too."""
+    with np.errstate(over="ignore"):
+        rises = np.sign(np.diff(read(mesh[:, None], rows), axis=0))
+    rises = np.vstack([-rises[:1], rises, -rises[-1:]])
+    node, member = np.nonzero((rises[:-1] != 0) & (rises[1:] != rises[:-1]))
+    low, high = (mesh.take(node + k, mode="clip") for k in (-1, 1))
+    sign, rows = rises[node, member][:, None], rows[member]
+    for _ in range(60 * bool(len(node))):
+        one, two = (2 * low + high) / 3, (low + 2 * high) / 3
+        first = np.ravel(sign * read(one, rows) >= sign * read(two, rows))
+        low, high = np.where(first, low, one), np.where(first, two, high)
+    middle = (low + high) / 2
+    return np.unique(middle[np.abs(middle / mesh[-1] - 0.5) < 0.5 - 1e3 * _APART])
+
+
+def _bisected(part: sp.Basic, read: Reader, mesh: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The first float of each new level. Each half of a cell is kept if its ends differ."""
+    levels = read(mesh[:, None], rows)
+    cell, member = np.nonzero(levels[1:] != levels[:-1])
+    ends = [mesh[cell], levels[cell, member], mesh[cell + 1], levels[cell + 1, member]]
+    for _ in range(64 * bool(len(cell))):
+        middle = (ends[0] + ends[2]) / 2
+        here = [middle, read(middle, rows[member]).ravel()]
+        halves = np.hstack([[*ends[:2], *here], [*here, *ends[2:]]])
+        differ = halves[1] != halves[3]
+        ends, member = list(halves[:, differ]), np.tile(member, 2)[differ]
+        _require_few(part, len(member) // len(rows))
+    return ends[2]
+
+
+def _require_few(part: sp.Basic, count: int) -> None:
+    if count > limits.JUMPS:
+        raise ProblemError(
+            f"with {part}, the data jump or bend at more than {limits.JUMPS:,} times, the limit."
+        )

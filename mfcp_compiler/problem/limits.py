@@ -13,3 +13,5 @@ PAIRS = 10**9
 """Pairs at which an `edges` condition is tried, unless it depends on j - i alone."""
 STORED_ENTRIES = 4_000_000
 """An indexed parameter formula with more entries is substituted instead of stored."""
+JUMPS = 100_000
+"""Times at which the data jump or bend."""

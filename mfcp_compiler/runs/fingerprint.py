@@ -63,7 +63,10 @@ def _differences(model: Model, record: Record, archives: dict[str, Arrays]) -> l
         return ["states"]
     stored = archives["fingerprint"]
     differing = [name for name, part in fingerprint(model).items() if _far(part, stored[name])]
-    if differing or not (isinstance(model, CompiledModel) and "problem" in record):
+    if not (isinstance(model, CompiledModel) and "problem" in record):
+        return differing
+    # The times of jumps follow from the formulas, and a later version may find more of them.
+    if differing := [name for name in differing if name != "times of jumps"]:
         return differing
     # Probes can miss a difference that is confined to a few times or laws.
     form = Problem.from_data(record["problem"], archives["problem"]).form

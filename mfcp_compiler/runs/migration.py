@@ -9,12 +9,12 @@ from mfcp_compiler.dgm.trainer import TrainingState
 from mfcp_compiler.runs.folder import Arrays, Record
 
 
-def checkpoint_of(record: Record, arrays: Arrays) -> Checkpoint:
-    training = record["training"]
+def checkpoint_of(record: Record, archives: dict[str, Arrays]) -> Checkpoint:
+    training, arrays = record["training"], archives["weights"]
     if record["format"] < 2:
         training = training | {"recipe": training["recipe"] | _features_of_1(training["survey"])}
     if record["format"] < 3:
-        training = _training_of_2(training)
+        training = _training_of_2(training, archives["fingerprint"]["times of jumps"].tolist())
         kept = ("weights", "best", "history", "visited")
         arrays = {name: x for name, x in arrays.items() if name.partition(".")[0] in kept}
     return Checkpoint(training, arrays)
@@ -28,7 +28,7 @@ def _features_of_1(survey: Record) -> Record:
     return {"bumps": min(bumps, most), "smoothing": smoothing, "class_gain": 1.0}
 
 
-def _training_of_2(training: Record) -> Record:
+def _training_of_2(training: Record, jumps: list[float]) -> Record:
     """A stopped run keeps its weights, its optimiser and what is left of its budget."""
     settings, survey, recipe, tally = (
         training[part] for part in ("settings", "survey", "recipe", "tally")
@@ -36,7 +36,7 @@ def _training_of_2(training: Record) -> Record:
     network = {"kind": recipe["network"], "width": recipe["width"]}
     if recipe["network"] == "shared":
         features = {name: recipe[name] for name in ("bumps", "smoothing", "class_gain")}
-        network |= {"kind": "pooled", "scale": tally["scale"]} | survey | features
+        network |= {"kind": "pooled", "scale": tally["scale"], "jumps": jumps} | survey | features
     state = {name: tally[name] for name in ("steps", "seconds", "loss", "finished", "reason")}
     spent = Amount(*(tally[name] - tally[f"round_{name}"] for name in ("steps", "seconds")))
     return {

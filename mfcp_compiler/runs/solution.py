@@ -137,7 +137,7 @@ def from_data(
         model = restore(record, archives["problem"])
     require_same_problem(model, record, archives, run)
     verdict = Verdict(**record["verdict"]) if record["verdict"] else None
-    return Solution(model, checkpoint_of(record, archives["weights"]), verdict)
+    return Solution(model, checkpoint_of(record, archives), verdict)
 
 
 def _value(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:

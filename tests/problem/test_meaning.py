@@ -7,6 +7,7 @@ import pytest
 import sympy as sp
 
 from mfcp_compiler.definition import Problem, load
+from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.problem.evaluate import evaluate
 
 M = np.array([0.2, 0.3, 0.5])
@@ -160,20 +161,52 @@ def test_a_series_is_right_continuous_and_holds_its_ends():
     parameters = {"x": data | {"interp": "step"}, "y": data | {"interp": "linear"}, "z": "10 * y"}
     form = indexed("x + z", parameters=parameters)
     assert [running(form, t)[0][0] for t in (0, 0.75, 1, 2)] == [11, 21, 33, 33]
-    assert form.jumps == (1,)
+    assert form.jumps == (0.5, 1)
 
 
 @pytest.mark.parametrize(
     ("f", "jumps"),
     [
         ("Piecewise((1, t < 0.3), (2, t <= 1.7), (3, True))", (0.3, 1.7)),
-        ("t > (i + 1) / 2", (0.5, 1, 1.5)),
+        ("t >= (i + 1) / 2", (0.5, 1, 1.5)),
         ("Mod(t, 0.75) + floor(t)", (0.75, 1, 1.5)),
-        ("(t > m[i]) + Abs(t - 1)", ()),
+        ("(t > m[i]) + Abs(t - 1)", (1,)),
+        ("Max(m[i], t, 1.25) + Min(2 * t, 1)", (0.5, 1.25)),
+        ("sin(40 * t) + exp(-t) + 1 / (1 + t)", ()),
     ],
 )
 def test_the_times_at_which_a_formula_jumps(f, jumps):
-    assert indexed(f).jumps == jumps
+    assert indexed(f).jumps == pytest.approx(jumps, abs=1e-15)
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "Abs(t - 0.7001) < 1e-5",
+        "(t - 0.7001)**2 <= 1e-10",
+        "t**2 - 1.4002 * t + 0.49014001 < 1e-10",
+        "exp(-((t - 0.7001) / 1e-5)**2) > exp(-1)",
+        "Mod(t - 0.70009, 3) < 2e-5",
+        "cos(t - 0.7001) > cos(1e-5)",
+    ],
+)
+def test_a_narrow_window_is_found_however_it_is_spelled(window):
+    jumps = np.array(indexed(window).jumps)
+    assert np.abs(jumps[:, None] - [[0.70009, 0.70011]]).min(axis=0) == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("f", ["Mod(t, 2e-4) < 1e-4", "sin(pi * 1e4 * t) > 0"])
+def test_every_switch_of_a_fast_cycle_is_found(f):
+    assert indexed(f).jumps == pytest.approx(1e-4 * np.arange(1, 20_000), abs=1e-12)
+
+
+def test_each_member_of_a_large_family_has_its_own_switch():
+    assert len(indexed("t >= (i + 1) / 2000", states=3000, edges="j == i + 1").jumps) == 3000
+
+
+def test_switches_without_end_are_refused():
+    with pytest.raises(ProblemError, match="more than 100,000 times"):
+        indexed("floor(1e9 * t)")
 
 
 def test_g_is_read_at_the_horizon():

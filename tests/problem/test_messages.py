@@ -55,7 +55,6 @@ def message(text):
         ("exp(exp(exp(9)))", "not a finite real number"),
         ("(" * 60 + "t" + ")" * 60, "nested past the limit"),
         ("-" * 60 + "t", "levels of nesting"),
-        ("t+" * 9000 + "t", "too many terms"),
         ("t" * 30_000, "past the limit of 20,000"),
         ("__import__('os').system('true')", "never run as code"),
         ("1 if t else 0", "Write Piecewise"),
@@ -147,3 +146,13 @@ def test_a_huge_file_is_refused(tmp_path):
 def test_python_values_are_blamed_by_their_key():
     with pytest.raises(ProblemError, match=r"^f: a function cannot be part of a problem"):
         Problem(states=2, T=1, M=1, f=lambda m: m)
+
+
+def test_a_very_long_sum_is_read_or_refused_as_pythons_parser_allows():
+    try:
+        form = Problem(states=2, T=1, M=1, f="t+" * 9000 + "t").form
+    except ProblemError as error:
+        said = str(error)
+    else:
+        said = str(form.running[0].formula)
+    assert said == "9001*t" or "too many terms" in said

@@ -54,11 +54,15 @@ def plan(
         from mfcp_compiler.report import plan_chart
 
         write_picture(plot, plan_chart(model, best))
-    data = {name: getattr(best, name) for name in ("cost", "error", "settled", "reason")}
+    data = {
+        name: getattr(best, name) for name in ("cost", "error", "settled", "reason", "other_costs")
+    }
+    others = ", ".join(f"{cost:.4g}" for cost in best.other_costs)
     show(
         as_json,
         {**data, "initial": best.laws[0], "final": best.laws[-1]},
         f"Cost {best.cost:.10g} ± {best.error:.1g}: {best.reason}",
+        *[f"Other local optima cost {others}."] * bool(others),
         *_ends(model, best.times, best.laws),
     )
 

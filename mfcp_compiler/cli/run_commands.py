@@ -39,9 +39,7 @@ def verify(
     reference: Annotated[
         Path | None, Option(metavar="FILE.csv", help="True values: columns t, m[NAME] and V.")
     ] = None,
-    accept: Annotated[
-        float, Option(metavar="E", help="The most value error and regret to accept.")
-    ] = 1e-2,
+    accept: Annotated[float, Option(metavar="E", help="The most error to accept.")] = 1e-2,
     seconds: Annotated[
         float, Option(metavar="S", help="Without a table: about how long to measure for.")
     ] = 60,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
@@ -13,11 +13,14 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.codegen.layout import Layout
+from mfcp_compiler.codegen.module import field_source
 from mfcp_compiler.definition import Problem
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.model import Bound
 from mfcp_compiler.presentation import as_markdown
+from mfcp_compiler.problem.form import Form
 from mfcp_compiler.symbolic.ranges import is_singular_on_faces
+from mfcp_compiler.symbolic.smoothing import WIDTH, is_rough, smoothed
 from mfcp_compiler.symbolic.solved import SolvedBlock
 from mfcp_compiler.symbolic.sup import Formula
 from mfcp_compiler.symbolic.symmetry import classes_of_states
@@ -91,7 +94,27 @@ def load_model(
         floor=floor,
         classes=classes_of_states(form),
         parameters=parameters,
+        smoothing=_Smoothing(form) if is_rough(form) else None,
     )
+
+
+@dataclass
+class _Smoothing:
+    """It is printed when a plan first asks for it."""
+
+    form: Form
+
+    def __call__(self, width: Array) -> dict[str, Callable]:
+        module, arguments, name = self._loaded
+        par = module.Parameters(**jax.tree.map(jnp.asarray, arguments) | {name: width})
+        functions = "rates", "running_costs", "terminal_costs"
+        return {x: partial(getattr(module, x), par=par) for x in functions}
+
+    @cached_property
+    def _loaded(self) -> tuple[ModuleType, dict[str, np.ndarray], str]:
+        layout = Layout(smoothed(self.form))
+        name = layout.argument(WIDTH, np.ones(()), declared=True).removeprefix("par.")
+        return run_source(field_source(layout)), layout.arguments, name
 
 
 def _call(function: Callable, law: int, par: Any, parameters: Mapping, *args: Any) -> Any:

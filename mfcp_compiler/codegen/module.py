@@ -44,6 +44,12 @@ def module_source(layout: Layout, sups: Sequence[SolvedBlock]) -> str:
     return sealed(with_imports([_parameters(layout), *functions], _docstring(layout)))
 
 
+def field_source(layout: Layout) -> str:
+    """Only the rates and the costs."""
+    functions = [_rates(layout), _running_costs(layout), _terminal_costs(layout)]
+    return with_imports([_parameters(layout), *functions])
+
+
 def with_imports(definitions: Sequence[str], docstring: str = "") -> str:
     """A whole module, which imports only what the definitions use."""
     body = "\n\n\n".join(definitions)

@@ -1,4 +1,4 @@
-"""The refusal of a model that is invalid at a point: a cost with no value, or a negative rate."""
+"""The refusal of a model that is invalid at a point: a cost with no value, or an unfit rate."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from mfcp_compiler.dgm.devices import map_points
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import in_batches
-from mfcp_compiler.model.signs import bad_rate, is_negative
+from mfcp_compiler.model.signs import bad_rate, is_infinite, is_negative
 
 POINTS = 32
 """Points per call: one shape, so one compilation."""
@@ -27,6 +27,7 @@ class Reading(NamedTuple):
     lowest_rate: np.ndarray  # with the controls inside or at their bounds
     lowest_edge: np.ndarray
     highest_rate: np.ndarray
+    highest_edge: np.ndarray
 
 
 class Inspector:
@@ -45,18 +46,17 @@ class Inspector:
         model, here = self.model, self.read(t, m)
         negative = is_negative(model, here.lowest_rate, here.highest_rate, slack)
         for k in np.flatnonzero(negative | np.isnan(here.lowest_rate)):
-            raise bad_rate(model, here.lowest_edge[k], here.lowest_rate[k], self._point(t[k], m[k]))
+            raise bad_rate(
+                model, here.lowest_edge[k], here.lowest_rate[k], model.describe(t[k], m[k])
+            )
+        for k in np.flatnonzero(is_infinite(model, here.highest_rate)):
+            raise bad_rate(model, here.highest_edge[k], np.inf, model.describe(t[k], m[k]))
         for name, cost in (("running", here.hamiltonian), ("terminal", here.terminal)):
             for k in np.flatnonzero(~np.isfinite(cost)):
                 raise ProblemError(
-                    f"the {name} cost has no finite value at {self._point(t[k], m[k])}. "
+                    f"the {name} cost has no finite value at {model.describe(t[k], m[k])}. "
                     "Change the formula, or keep the starts away from there with `domain`."
                 )
-
-    def _point(self, t: float, m: np.ndarray) -> str:
-        held = np.flatnonzero(m) if len(m) > 12 else np.arange(len(m))
-        masses = ", ".join(f"{self.model.states[i]}={m[i]:.6g}" for i in held[:12])
-        return f"t = {t:.6g}, m = ({masses}{', ...' if len(held) > 12 else ''})"
 
     def _read_one(self, t: Array, m: Array, ahead: Array) -> Reading:
         model = self.model
@@ -76,5 +76,6 @@ class Inspector:
             lowest.min(),
             lowest.argmin(),
             jnp.abs(rates).max(initial=0),
+            jnp.append(model.graph.listed(rates), 0.0).argmax(),
         )
         return Reading(*readings)

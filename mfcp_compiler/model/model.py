@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -84,7 +84,7 @@ class Model:
     domain: Callable[[Array], Array] | None = None
     """m -> whether starts may be drawn there. None means the whole simplex."""
     jumps: tuple[float, ...] = ()
-    """The times in (0, T), ascending, at which data jump. Data are right-continuous."""
+    """The times in (0, T), ascending, at which data jump or bend. Data are right-continuous."""
     name_controls: Callable[[Array], Mapping[str, Array]] = lambda u: {"u": u}
     """u -> its parts under the user's names."""
     edge_controls: bool = False
@@ -96,6 +96,8 @@ class Model:
     """A mass added to every state, so that a cost singular on a face takes its limit there."""
     classes: Sequence[int] | None = None
     """For each state a label. Swapping two states with one label changes neither H nor G."""
+    smoothing: Callable[[Array], Mapping[str, Any]] | None = None
+    """A width, at most 1 -> the rates and costs, with steps and kinks in m rounded off that far."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """The numbers that the `Bound` functions among the fields read."""
 
@@ -169,6 +171,18 @@ class Model:
     def is_on_edges(self, part: Array | np.ndarray) -> bool:
         """Whether u, or a named part of it, is an edge array."""
         return part.shape == self.graph.shape and (self.edge_controls or part.ndim == 2)
+
+    def smoothed(self, width: Array | float | None) -> "Model":
+        if width is None or self.smoothing is None:
+            return self
+        return replace(self, **self.smoothing(jnp.asarray(width)))
+
+    def describe(self, t: float, m: np.ndarray) -> str:
+        """A point in words. Of many states, it names the fullest."""
+        held = np.arange(len(m)) if len(m) <= 12 else np.flatnonzero(m)
+        shown = np.sort(held[np.argsort(-m[held], kind="stable")[:12]])
+        masses = ", ".join(f"{self.states[i]}={m[i]:.6g}" for i in shown)
+        return f"t = {t:.6g}, m = ({masses}{', ...' if len(held) > 12 else ''})"
 
     def lifted(self, m: Any) -> Any:
         """The law as the formulas read it."""

@@ -1,4 +1,4 @@
-"""A rate must not be negative: mass would run backwards, at a cost of no meaning."""
+"""A rate must be finite and not negative, or mass would come from nothing or run backwards."""
 
 from typing import Any
 
@@ -11,8 +11,19 @@ def is_negative(model: Model, rate: Any, largest: Any = 0.0, slack: float = 1e-9
     return rate < -slack * largest - 1e-10 / model.horizon
 
 
+def is_infinite(model: Model, rate: Any) -> Any:
+    """So large that it moves mass out of an empty state, which holds only the floor."""
+    return rate * model.horizon * (model.floor or 1e-300) > 1e-9
+
+
 def bad_rate(model: Model, edge: int, rate: float, place: str) -> ProblemError:
     i, j = model.graph.source[edge], model.graph.target[edge]
+    if rate > 0:
+        return ProblemError(
+            f"the rate {model.states[i]} -> {model.states[j]} is infinite at {place}, so mass is "
+            "not conserved. Bound the rate, as in Min(u / m[S], 100), or add a small number to "
+            "what it divides by."
+        )
     return ProblemError(
         f"the rate {model.states[i]} -> {model.states[j]} is {rate:.4g} at {place}. A rate must be "
         "a number that is not negative: narrow the bounds of its controls, write Max(0, ...), or "

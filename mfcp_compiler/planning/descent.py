@@ -46,10 +46,15 @@ class Descent:
 
 
 def on_mesh(
-    model: Model, m: np.ndarray, nodes: np.ndarray, controls: np.ndarray, step_tolerance: float
+    model: Model,
+    m: np.ndarray,
+    nodes: np.ndarray,
+    controls: np.ndarray,
+    step_tolerance: float,
+    blur: float | None = None,
 ) -> Iterate | None:
     """The point that a descent starts from. None if its cost is not finite."""
-    problem = Transcription(model, m, nodes, np.ones(len(controls), int), step_tolerance)
+    problem = Transcription(model, m, nodes, np.ones(len(controls), int), step_tolerance, blur)
     return fitted(problem, model.control_set.project(controls))
 
 
@@ -91,7 +96,10 @@ def descend(
             memory.rows.clear()
             continue
         if new is None:
-            slack = sum(savings[-1:])
+            at_bounds = np.array_equal(
+                np.clip(point.controls - point.gradient, *box), point.controls
+            )
+            slack = 0.0 if at_bounds else sum(savings[-1:])
             break
         savings.append(point.sweep.cost - new.sweep.cost)
         memory.learn(point, new)

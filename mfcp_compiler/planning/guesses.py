@@ -1,8 +1,11 @@
 """The controls that a search for the optimal flow begins with."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -11,6 +14,12 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.descent import Iterate, on_mesh
 from mfcp_compiler.planning.transcription import COARSEST
+
+_FEW = 4
+"""Controls, or families of them, whose every corner is tried."""
+_MOST_CONSTANTS = 32
+_MOST_STEPS, _MOST_WORK = 2e4, 1e6
+"""For the flow of one bold guess: its steps, and those times the size of the model."""
 
 
 def replayed(model: Model, flow: Flow, cells: int, step_tolerance: float) -> Iterate | None:
@@ -30,7 +39,10 @@ def replayed(model: Model, flow: Flow, cells: int, step_tolerance: float) -> Ite
 def first_guesses(
     model: Model, t: float, m: np.ndarray, count: int, cells: int
 ) -> list[Iterate | None]:
-    """Doing nothing, and then opposite pairs of random controls, which break any symmetry."""
+    """Doing nothing, opposite pairs of random controls, which break any symmetry, and bold ones.
+
+    Of the bold ones, the cheapest few are kept, and full effort if there is room.
+    """
     nodes = mesh.graded(model, t, cells)
     idle = model.control_set.project(np.nan_to_num(_idle(model, t, m)))
     rng = np.random.default_rng(0)
@@ -44,7 +56,42 @@ def first_guesses(
             [_slowed(model, t, m, idle, model.control_set.sample(s**2)) for s in shares]
         )
         guesses.append(targets[np.arange(len(nodes) - 1) * pieces // (len(nodes) - 1)])
-    return [on_mesh(model, m, nodes, guess, COARSEST) for guess in guesses]
+    points = [on_mesh(model, m, nodes, guess, COARSEST) for guess in guesses]
+    if count == 1 or not idle.size:
+        return points
+    bold = [on_mesh(model, m, nodes, x, COARSEST) for x in _bold(model, m, nodes, idle)]
+    full = [bold.pop(0)] if count >= 4 else []
+    ranked = sorted(filter(None, bold), key=lambda point: point.sweep.cost)
+    return [*points, *full, *ranked[: 1 + count // 8]]
+
+
+def _bold(model: Model, m: np.ndarray, nodes: np.ndarray, idle: np.ndarray) -> Iterator[np.ndarray]:
+    """Full effort first. Then each family of controls at its bounds, and early or late effort."""
+    t, middles = nodes[0], mesh.middles(nodes).reshape(-1, *[1] * idle.ndim)
+    low, high = (model.control_set.sample(share) for share in (0, 1))
+    full = np.where(high - idle >= idle - low, high, low)
+    families = _families(model)
+    constants = [full, *(np.where(own, end, idle) for own in families for end in (low, high))]
+    if len(families) <= _FEW:
+        corners = product(*([own, own & False] for own in families))
+        constants += [np.where(np.any(corner, axis=0), high, low) for corner in corners]
+    distinct = {u.tobytes(): u for u in constants if not np.array_equal(u, idle)}
+    for k, u in enumerate(list(distinct.values())[:_MOST_CONSTANTS] or [idle]):
+        steps = _fastest(model, t, m, u) * (model.horizon - t)
+        affordable = steps <= min(_MOST_STEPS, _MOST_WORK / model.entries)
+        u = u if affordable else _slowed(model, t, m, idle, u)
+        yield np.broadcast_to(u, (len(middles), *u.shape))
+        for share in (1 / 3, 2 / 3) if k == 0 and affordable else ():
+            early = middles < t + share * (model.horizon - t)
+            yield from (np.where(early, u, idle), np.where(early, idle, u))
+
+
+def _families(model: Model) -> list[np.ndarray]:
+    """A mask like u for each family of controls or, if they are few, for each control."""
+    places = np.arange(model.lower.size).reshape(model.lower.shape)
+    free = places[model.lower < model.upper]
+    parts = free if 0 < len(free) <= _FEW else model.name_controls(jnp.asarray(places)).values()
+    return [np.isin(places, part) for part in parts]
 
 
 def _slowed(model: Model, t: float, m: np.ndarray, idle: np.ndarray, u: np.ndarray) -> np.ndarray:

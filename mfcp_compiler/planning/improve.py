@@ -3,6 +3,7 @@
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow
 from mfcp_compiler.model import Model
+from mfcp_compiler.planning.continuation import WIDTHS, continued, cost_of, touches_a_kink
 from mfcp_compiler.planning.descent import descend
 from mfcp_compiler.planning.guesses import replayed
 from mfcp_compiler.planning.plan import Effort, plan
@@ -18,13 +19,17 @@ def reoptimised(model: Model, flow: Flow, effort: Effort) -> float:
     A mesh adds nearly the same amount to the cost before and after, so the saving is known far
     better than either. A finer mesh is tried if what it added could be all that was saved.
     Averaging a rough control adds more, which the descent wins back. So the result is never far
-    below what the new controls cost, less their own mesh's loss.
+    below what the new controls cost, less their own mesh's loss. At a kink in m, where
+    a descent stalls, it is what continuation reaches.
     """
     best = flow.cost
     for level in range(effort.meshes):
         point = replayed(model, flow, effort.cells * 2**level, _STEP_TOLERANCE / 2**level)
         if point is None:
             break
+        if touches_a_kink(point):
+            found = continued(point, WIDTHS[2:9], 3 * effort.cells, 4 * effort.iterations)
+            return min(best, *(cost_of(x) + _CLEAR * x.sweep.size for x in found))
         descent = descend(point, 1e-8, effort.iterations, share=0.02)
         size, added = point.sweep.size, point.sweep.cost - flow.cost
         after = descent.best.sweep.cost

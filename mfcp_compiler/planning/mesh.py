@@ -53,4 +53,9 @@ def transferred(nodes: np.ndarray, controls: np.ndarray, new: np.ndarray) -> np.
 
 
 def _with_jumps(model: Model, nodes: np.ndarray) -> np.ndarray:
-    return np.union1d(np.minimum(nodes[:-1], model.horizon), model.timeline.nodes(nodes[0]))
+    """A short span between two of them is cut up too, so that it is refined with the rest."""
+    ends = model.timeline.nodes(nodes[0])
+    short = np.flatnonzero(np.diff(ends) < model.horizon / 64)
+    parts = max(1, len(nodes) // max(32, len(short)))
+    cuts = np.linspace(ends[short], ends[short + 1], parts, endpoint=False).ravel()
+    return np.unique(np.hstack([np.minimum(nodes[:-1], model.horizon), ends, cuts]))

@@ -9,10 +9,19 @@ from jax.typing import ArrayLike
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, checked_start
 from mfcp_compiler.model import Model
+from mfcp_compiler.planning.continuation import (
+    BROAD,
+    WIDTHS,
+    continued,
+    cost_of,
+    recent_change,
+    touches_a_kink,
+    with_smoothing,
+)
 from mfcp_compiler.planning.descent import Iterate, descend, fitted
 from mfcp_compiler.planning.guesses import first_guesses, replayed
 from mfcp_compiler.planning.needles import affordable, descend_globally, needle_gain
-from mfcp_compiler.planning.refinement import Level, Refinement
+from mfcp_compiler.planning.refinement import Level, Refinement, level_of
 from mfcp_compiler.planning.transcription import COARSEST
 
 _STALLED = 3e-3
@@ -34,6 +43,8 @@ class Plan:
     times: np.ndarray  # (k + 1,)
     laws: np.ndarray  # (k + 1, d)
     controls: np.ndarray  # (k, *u.shape), each held from its time to the next
+    other_costs: tuple[float, ...] = ()
+    """Of the other local optima that were found, to about 1e-3."""
 
 
 @dataclass(frozen=True)
@@ -91,32 +102,76 @@ def plan(
 
 
 def _search(points: list[Iterate], tolerance: float, effort: Effort) -> Plan:
+    """By continuation if the best flow lies on a step or a kink in m, where a descent stalls."""
+    if not points[0].problem.model.smoothing:
+        return _refined(points, tolerance, effort)
+    point, error = _rounded(points, tolerance, effort)
+    if touches_a_kink(point) and error < point.sweep.size:
+        refinement = Refinement(descend, tolerance, effort.iterations)
+        found, level = refinement.local_optima(points), level_of(point, error)
+        if level.cost - error <= min(x.cost for x in found):
+            others = refinement.other_costs(found, level, effort.cells)
+            return replace(
+                _conclusion(level, tolerance, others),
+                reason="the flow lies on a step or a kink in m, and was found by continuation",
+            )
+    return _refined([*points, point], tolerance, effort)
+
+
+def _rounded(points: list[Iterate], tolerance: float, effort: Effort) -> tuple[Iterate, float]:
+    """From doing nothing and from the cheapest guesses. A finer mesh then gives the error."""
+    starts = [points[0], *sorted(points[1:], key=cost_of)[: effort.guesses // 3]]
+    broad = [continued(x, WIDTHS[:BROAD], 2 * effort.cells, effort.iterations // 4) for x in starts]
+    best = min((found[-1] for found in broad), key=cost_of)
+    costs: list[float] = []
+    cells, iterations = (
+        effort.cells * 2 ** min(effort.meshes - 1, 3),
+        max(effort.iterations // 2, 30),
+    )
+    for count in (cells // 2, cells):
+        found = continued(best, WIDTHS[BROAD - 1 :], count, iterations, tolerance)
+        best, costs = min(found, key=cost_of), [*costs, cost_of(found[-1])]
+        if not touches_a_kink(best):
+            break
+    return best, 2 * np.ptp(costs) + recent_change(found) + 3 * best.loss.sum()
+
+
+def _refined(points: list[Iterate], tolerance: float, effort: Effort) -> Plan:
     """By descent alone, unless needles save more, either at the outset or at the end."""
     first = descend(points[0], 1e-6, 40).best
     may_be_rough = affordable(first.problem.model)
     rough = may_be_rough and needle_gain(first)[0] > 1e-4 * first.sweep.size
     for method in [descend_globally] if rough else [descend, descend_globally]:
         refinement = Refinement(method, tolerance, effort.iterations)
-        level = refinement.best([first, *points[1:]], effort.cells, effort.meshes)
+        found = refinement.local_optima([first, *points[1:]])
+        level = refinement.best(found, effort.cells, effort.meshes)
         last = fitted(level.problem, level.controls)
         gain, gap = needle_gain(last) if last else (0.0, 0.0)
         if not may_be_rough or gain <= tolerance * level.size:
             break
     level = replace(level, error=level.error + gain)
-    if gap <= max(_STALLED * level.size, level.error):
-        return _conclusion(level, tolerance)
-    level = refinement.continued(level)
+    others = refinement.other_costs(found, level, effort.cells)
+    # With a smoothing, continuation has shown that no kink stopped the descent.
+    if level.problem.model.smoothing or gap <= max(_STALLED * level.size, level.error):
+        return _conclusion(level, tolerance, others)
+    model = with_smoothing(level.problem.model)
+    starts = [replace(x, problem=replace(x.problem, model=model)) for x in points]
+    patient = replace(effort, iterations=max(effort.iterations, 400))
+    rounded = level_of(*_rounded(starts, tolerance, patient))
+    level = min(level, rounded, key=lambda x: x.cost)
     return replace(
-        _conclusion(replace(level, error=min(gap, level.size)), tolerance),
+        _conclusion(replace(level, error=min(gap, level.size)), tolerance, []),
         reason="the search stalled, as it may at a kink in m, so the cost is only an upper bound",
     )
 
 
-def _conclusion(level: Level, tolerance: float) -> Plan:
+def _conclusion(level: Level, tolerance: float, others: list[float]) -> Plan:
     settled, cells = level.settled(tolerance), len(level.controls)
     if settled:
         reason = f"the cost settled on a mesh of {cells} cells"
     else:
         reason = f"the cost had not settled to {tolerance:g} on the finest mesh, of {cells} cells"
     cost, error = float(level.limit), float(level.error)
-    return Plan(cost, error, settled, reason, level.problem.nodes, level.laws, level.controls)
+    return Plan(
+        cost, error, settled, reason, level.problem.nodes, level.laws, level.controls, tuple(others)
+    )

@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mfcp_compiler.planning import mesh
-from mfcp_compiler.planning.descent import Descent, Iterate, descend, fitted, on_mesh
+from mfcp_compiler.planning.continuation import touches_a_kink
+from mfcp_compiler.planning.descent import Descent, Iterate, fitted, on_mesh
 from mfcp_compiler.planning.transcription import COARSEST, FINEST, Transcription
+
+_APART = 0.05
+"""The distance at which two flows are distinct."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +35,13 @@ class Level:
 
 
 def _level(descent: Descent) -> Level:
-    point = descent.best
+    return level_of(descent.best, descent.slack)
+
+
+def level_of(point: Iterate, error: float) -> Level:
     problem, (cost, size, laws, _) = point.problem, point.sweep
     laws = np.maximum(laws[problem.first_steps], 0)
-    return Level(problem, point.controls, laws, point.loss, cost, size, cost, descent.slack)
+    return Level(problem, point.controls, laws, point.loss, cost, size, cost, error)
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,10 @@ class Refinement:
     iterations: int
     """On each mesh."""
 
-    def best(self, points: list[Iterate], cells: int, meshes: int) -> Level:
-        found = [_level(self.method(point, 1e-5, min(self.iterations, 100))) for point in points]
+    def local_optima(self, points: list[Iterate]) -> list[Level]:
+        return [_level(self.method(point, 1e-5, min(self.iterations, 100))) for point in points]
+
+    def best(self, found: list[Level], cells: int, meshes: int) -> Level:
         rivals = [self._placed(level, cells) for level in _contenders(list(map(_coarse, found)))]
         for _ in range(meshes - 1):
             rivals = _contenders(rivals)
@@ -54,16 +63,26 @@ class Refinement:
             rivals = [self._refined(level) for level in rivals]
         return min(rivals, key=lambda level: level.limit)
 
-    def continued(self, level: Level) -> Level:
-        """Past a kink in m, by continuation: descents on costs that are blurred less and less."""
-        problem, controls, found = level.problem, level.controls, level
-        for blur in (0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0):
-            point = fitted(replace(problem, blur=blur), controls)
-            if point is None:
-                return level
-            found = _level(descend(point, self.tolerance, min(self.iterations, 150)))
-            problem, controls = found.problem, found.controls
-        return found if found.cost < level.cost else level
+    def other_costs(self, found: list[Level], best: Level, cells: int) -> list[float]:
+        """Of the optima that stay apart from the best on finer meshes, in flow and in cost.
+
+        A descent that ends on a kink may only have stalled.
+        """
+
+        def is_new(level: Level) -> bool:
+            return all(
+                abs(level.limit - x.limit) > 1e-3 * best.size + level.error + x.error
+                and _distance(level, x) > _APART
+                for x in kept
+            )
+
+        kept = [best]
+        for level in sorted(found, key=lambda level: level.limit):
+            if is_new(level) and _coarse(level).error < abs(level.limit - best.limit):
+                finer = self._refined(self._placed(level, cells))
+                point = fitted(finer.problem, finer.controls)
+                kept += [finer] * bool(is_new(finer) and point and not touches_a_kink(point))
+        return sorted(float(level.limit) for level in kept[1:])
 
     def _placed(self, level: Level, cells: int) -> Level:
         """With the nodes moved, twice, to where the control changes."""
@@ -105,7 +124,7 @@ def _contenders(rivals: list[Level]) -> list[Level]:
     kept = ranked[:1]
     for level in ranked[1:]:
         hopeful = level.limit - level.error < kept[0].limit + kept[0].error
-        if hopeful and all(_distance(level, other) > 0.05 for other in kept):
+        if hopeful and all(_distance(level, other) > _APART for other in kept):
             kept.append(level)
     return kept[:3]
 

@@ -41,7 +41,7 @@ class _Window(NamedTuple):
 
     used: int
     start: float
-    blur: float
+    blur: float | None
     times: np.ndarray  # (window + 1,)
     cells: np.ndarray  # (window,), counted from the first step's cell
 
@@ -56,8 +56,8 @@ class Transcription:
     substeps: np.ndarray  # (cells,)
     step_tolerance: float
     """The longest step that is accurate enough, in units of the flow's own time scale."""
-    blur: float = 0.0
-    """The share by which each mass wobbles where costs are taken. It rounds off kinks in m."""
+    blur: float | None = None
+    """The width by which the model is smoothed."""
 
     @cached_property
     def first_steps(self) -> np.ndarray:
@@ -101,7 +101,7 @@ class Transcription:
 
     def _terminal(self, m: np.ndarray) -> tuple[float, np.ndarray]:
         decay = self.model.fading(self.nodes[-1] - self.nodes[0])
-        cost, p = _terminal(self.model, m, decay)
+        cost, p = _terminal(self.model, self.blur, m, decay)
         return float(cost), np.asarray(p)
 
     @cached_property
@@ -140,27 +140,26 @@ def _finite(x: Array) -> Array:
 
 
 @partial(jax.jit, static_argnums=0)
-def _terminal(model: Model, m: Array, decay: Array) -> tuple[Array, Array]:
-    cost, p = jax.value_and_grad(model.terminal_cost)(jnp.maximum(m, TRACE))
+def _terminal(model: Model, blur: Array | None, m: Array, decay: Array) -> tuple[Array, Array]:
+    cost, p = jax.value_and_grad(model.smoothed(blur).terminal_cost)(jnp.maximum(m, TRACE))
     return decay * cost, decay * _finite(p)
 
 
 def _field(model: Model, window: _Window, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
     m = jnp.where(m > 0, m, m - jax.lax.stop_gradient(m) + TRACE)  # a stage may overshoot 0
-    turns = t / model.horizon * 1e6 * np.sqrt(np.arange(model.size) + 1.5)
-    wobble = window.blur * (2 * (turns - jnp.floor(turns)) - 1)
-    cost = model.field(t, m * (1 + wobble), u).cost
-    return model.field(t, m, u).drift, model.fading(t - window.start) * cost
+    field = model.smoothed(window.blur).field(t, m, u)
+    return field.drift, model.fading(t - window.start) * field.cost
 
 
 def _step(model: Model, window: _Window, k: Array, m: Array, u: Array) -> tuple[tuple, Array]:
     """The law after step k and the cost paid, and then the size of the third-order term."""
     t, end = window.times[k], window.times[k + 1]
     h, field = end - t, partial(_field, model, window)
-    k1, f1 = field(t, m, u)
+    instant = jnp.minimum(1e-14 * model.horizon, h)  # data may jump at either end
+    k1, f1 = field(t + instant, m, u)
     k2, f2 = field(t + h / 2, m + h / 2 * k1, u)
     k3, f3 = field(t + h / 2, m + h / 2 * k2, u)
-    k4, f4 = field(end - 1e-14 * model.horizon, m + h * k3, u)  # data may jump at the end
+    k4, f4 = field(end - instant, m + h * k3, u)
     after = m + h / 6 * (k1 + 2 * (k2 + k3) + k4), h / 6 * (f1 + 2 * (f2 + f3) + f4)
     return after, h * jnp.abs(k3 - k2).sum()
 

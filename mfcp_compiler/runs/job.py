@@ -10,7 +10,7 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.verify.measurement import short_seconds
 
 ACCEPT = 1e-2
-"""The value error and regret up to which a run is accepted, unless the user says otherwise."""
+"""The error up to which a run is accepted, unless the user says otherwise."""
 
 ATTEMPTS = 3
 """With `accept` and no budget. The first is an ordinary training, and each other twice as long."""

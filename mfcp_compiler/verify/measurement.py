@@ -48,7 +48,9 @@ def verify_against(
         raise ProblemError("a table of true values needs at least one row, and a finite V in each.")
     flows = _followed(model, phi, t, m, _tolerance(model) / 10)
     paid = np.array([flow.cost for flow in flows])
-    evidence = Evidence(_claims(phi, flows), paid, values, _idle(model, flows), np.ones(len(t)))
+    evidence = Evidence(
+        model, t, m, _claims(phi, flows), paid, values, _idle(model, flows), np.ones(len(t))
+    )
     return evidence.verdict(accept, "table")
 
 
@@ -70,7 +72,9 @@ def verify(
         picked = [flows[k] for k in chosen]
         best[chosen] = on_threads(partial(_lowest, model, budget), range(len(picked)), picked)
         idle[chosen] = _idle(model, picked)
-    return Evidence(claimed, paid, best, idle, weight).verdict(accept, "samples")
+    return Evidence(
+        model, *_starts(flows), claimed, paid, np.fmin(best, idle), idle, weight
+    ).verdict(accept, "samples")
 
 
 def feedback(phi: ValueFunction) -> Partial:
@@ -160,8 +164,12 @@ def _claims(phi: ValueFunction, flows: list[Flow]) -> np.ndarray:
     return np.array([_value(phi, flow.times[0], flow.laws[0]) for flow in flows])
 
 
+def _starts(flows: list[Flow]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([flow.times[0] for flow in flows]), np.array([flow.laws[0] for flow in flows])
+
+
 def _idle(model: Model, flows: list[Flow]) -> np.ndarray:
-    t, m = np.array([flow.times[0] for flow in flows]), np.array([flow.laws[0] for flow in flows])
+    t, m = _starts(flows)
     return np.array([flow.cost for flow in follow_all(model, model.idle, t, m, tolerance=1e-7)])
 
 

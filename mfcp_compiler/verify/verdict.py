@@ -1,10 +1,19 @@
 """How far a value function is from the truth, and whether that is near enough."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mfcp_compiler.dgm.scales import error_scales
+from mfcp_compiler.model import Model
+
+_NOISE = 1e-6
+"""The share of the cost below which a saving cannot be told from the flows' own error."""
+_ADVICE = (
+    "Train further with --resume, or until it is accepted with --accept. If the worst point is of "
+    "no interest, leave it out with `domain`. For one start, `plan` needs no network."
+)
 
 
 @dataclass(frozen=True)
@@ -24,27 +33,57 @@ class Verdict:
     source: str
     """Where the true values came from: "table" or "samples"."""
 
+    initial_error: float | None = None
+    """At t = 0 and `initial`. None for a table with no such row."""
+    worst_point: dict[str, Any] | None = None
+    """Its time `t`, its law `m`, and `where`, which says both in words."""
+
+    @property
+    def failures(self) -> list[str]:
+        """Each condition of acceptance that does not hold."""
+        most = self.accept
+        conditions = {
+            "the value error": (self.value_error, most),
+            "the error at `initial`": (self.initial_error or 0.0, most),
+            "the regret": (self.regret, most),
+            "the worst error": (self.worst_error, 10 * most),
+            "the regret's share of the saving": (self.regret_share or 0.0, 10 * most),
+        }
+        return [
+            f"{name} is not finite" if figure is None else f"{name} is over {limit:g}"
+            for name, (figure, limit) in conditions.items()
+            if figure is None or figure > limit
+        ]
+
     def __str__(self) -> str:
-        share = self.regret_share
+        share, first, worst = self.regret_share, self.initial_error, self.worst_point
         saving = "" if share is None else f"  ({100 * share:.2g}% of the saving over doing nothing)"
-        outcome = "Accepted: both are" if self.accepted else "Not accepted: both must be"
+        outcome = f"Accepted at {self.accept:g}."
+        if not self.accepted:
+            outcome = f"Not accepted: {'; '.join(self.failures)}.\n{_ADVICE}"
         basis = (
             f"Measured against a table of {self.points} true values; no proof for other points."
             if self.source == "table"
             else f"Measured on samples, and no proof: {self.points} fresh starts, "
             f"{self.planned} of them re-optimised without the network."
         )
-        return (
-            f"value error  {_figure(self.value_error)}  (worst {_figure(self.worst_error)})\n"
-            f"regret       {_figure(self.regret)}{saving}\n"
-            f"{outcome} at most {self.accept:g}.\n{basis}"
-        )
+        lines = [
+            f"value error  {_figure(self.value_error)}",
+            *([] if first is None else [f"at initial   {_figure(first)}"]),
+            f"worst error  {_figure(self.worst_error)}"
+            + (f"  at {worst['where']}" if worst else ""),
+            f"regret       {_figure(self.regret)}{saving}",
+        ]
+        return "\n".join([*lines, outcome, basis])
 
 
 @dataclass(frozen=True)
 class Evidence:
     """What is known at each point, (n,)."""
 
+    model: Model
+    t: np.ndarray
+    m: np.ndarray  # (n, d)
     claimed: np.ndarray
     """The network's value."""
     paid: np.ndarray
@@ -67,21 +106,28 @@ class Evidence:
         with np.errstate(all="ignore"):
             error = self._errors(known, scale)
             value_error = np.sqrt(np.maximum(np.mean(error**2), mean(error**2)))
-            regret = (
-                mean((self.paid - self.best) / scale) if np.isfinite(self.paid).all() else np.nan
-            )
-            saving = mean((self.idle - self.best) / scale)
-        return Verdict(
+            lost = self.paid - self.best
+            regret = mean(lost / scale) if np.isfinite(self.paid).all() else np.nan
+            saving = mean(self.idle - self.best)
+        at_initial = (self.t == 0) & np.isclose(self.m, self.model.initial[None], 1e-6, 0).all(1)
+        measured = Verdict(
             value_error=_measured(value_error),
             worst_error=_measured(np.abs(error).max()),
             regret=_measured(regret),
-            regret_share=_measured(regret / saving) if saving > 1e-6 else None,
-            accepted=bool(value_error <= accept and regret <= accept),
+            regret_share=_measured(mean(lost) / saving) if saving > _NOISE * mean(scale) else None,
+            accepted=False,
             accept=float(accept),
             points=len(error),
             planned=int(known.sum()) if source == "samples" else 0,
             source=source,
+            initial_error=_measured(abs(error[at_initial][0])) if at_initial.any() else None,
+            worst_point=self._point(int(np.abs(error).argmax())),
         )
+        return replace(measured, accepted=not measured.failures)
+
+    def _point(self, k: int) -> dict[str, Any]:
+        t, m = float(self.t[k]), self.m[k]
+        return {"t": t, "m": m.tolist(), "where": self.model.describe(t, m)}
 
     def _errors(self, known: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """A claim below what was paid may be right, with the feedback to blame.

@@ -154,3 +154,14 @@ def test_a_hand_written_run_opens_only_with_its_model(tmp_path):
     for part, other in others.items():
         with pytest.raises(mfcp.ProblemError, match=f"What differs: .*{part}"):
             mfcp.load_run(tmp_path, other)
+
+
+def test_an_overwritten_run_stands_until_the_new_one_has_trained(tmp_path, errors):
+    train(steps=10, out=tmp_path)
+    errors.append(Crash)
+    with pytest.raises(Crash):
+        train(steps=20, out=tmp_path, overwrite=True)
+    assert mfcp.load_run(tmp_path, MODEL).checkpoint.steps == 10
+    train(out=tmp_path, overwrite=True, resume=True)
+    assert mfcp.load_run(tmp_path, MODEL).checkpoint.steps == 20
+    assert not any(path.is_dir() for path in tmp_path.iterdir())

@@ -48,19 +48,53 @@ def table():
     return t, np.stack([first, 1 - first], 1), 1 + first * 3 / (1 + 1.5 * (1 - t))
 
 
+def judged(*costs):
+    """The first point is the initial one."""
+    t = np.linspace(0, 1, len(costs[0]))
+    evidence = Evidence(ESCAPE, t, np.column_stack([1 - t, t]), *costs, np.ones(len(t)))
+    return evidence.verdict(1e-2, "table")
+
+
 def test_the_measures_are_as_defined():
     values = np.array([1.0, -2.0, 4.0])
     claimed, paid = values + np.array([0.2, 0.0, -0.8]), values + np.array([0.0, 0.06, 0.12])
-    verdict = Evidence(claimed, paid, values, values + 1, np.ones(3)).verdict(1e-2, "table")
+    verdict = judged(claimed, paid, values, values + 1)
     assert verdict.value_error == pytest.approx(np.sqrt((0.1**2 + 0.2**2) / 3))
     assert verdict.worst_error == pytest.approx(0.2)
     assert verdict.regret == pytest.approx(0.02)
-    assert verdict.regret_share == pytest.approx(0.06 / 1.25)
+    assert verdict.regret_share == pytest.approx(0.06)
+    assert verdict.initial_error == pytest.approx(0.1)
+    assert (verdict.worst_point["t"], verdict.worst_point["m"]) == (1, [0, 1])
+    assert "at t = 1, m = (0=0, 1=1)" in str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("point", "error", "failures"),
+    [
+        (0, 0.005, []),
+        (0, 0.02, ["the error at `initial` is over 0.01"]),
+        (7, 0.02, []),
+        (7, 0.15, ["the worst error is over 0.1"]),
+    ],
+)
+def test_one_point_can_fail_a_run_whose_mean_error_is_small(point, error, failures):
+    values = np.ones(400)
+    verdict = judged(values + error * (np.arange(400) == point), values, values, values + 1)
+    assert (verdict.failures, verdict.accepted) == (failures, not failures)
+
+
+@pytest.mark.parametrize("constant", [0, 1e2, 1e4])
+def test_no_constant_in_the_cost_hides_a_useless_feedback(constant):
+    values = np.array([1.0, 2.0, 4.0]) + constant * np.array([1, 0.5, 0.1])
+    saving = np.array([3.0, 1.0, 2.0])
+    verdict = judged(values, values + saving * [0.2, 0.6, 0.9], values, values + saving)
+    assert verdict.regret_share == pytest.approx(0.5)
+    assert not verdict.accepted
 
 
 def test_values_that_are_mostly_zero_can_be_measured():
     values = np.array([0.0, 0.0, 2.0])
-    verdict = Evidence(values + 0.01, values, values, values, np.ones(3)).verdict(1e-2, "table")
+    verdict = judged(values + 0.01, values, values, values)
     assert verdict.value_error == pytest.approx(0.005)
     assert verdict.regret_share is None
 

@@ -1,0 +1,148 @@
+"""Small problems that invite a wrong answer, each against its true value."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mfcp_compiler as mfcp
+from mfcp_compiler.verify.measurement import verify
+
+PEAK = {"t": [0, 99, 100, 101, 365], "values": [0, 0, 1, 0, 0], "interp": "linear"}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Resigned:
+    """Does nothing, and knows what that costs."""
+
+    def value(self, t, m):
+        return 10.0 * (m[1] < 0.97).astype(float)
+
+    def control(self, t, m):
+        return jnp.zeros(1)
+
+
+def compiled(**keys):
+    return mfcp.compile(mfcp.Problem(**keys))
+
+
+def vaccinating(rate, **keys):
+    costs = {"f": {"all": "1e9 * u**2"}, "g": {"S": 1}, "controls": {"u": [0, 0.001]}}
+    return compiled(states=["S", "V"], T=365, rates={"S -> V": f"u + {rate}"}, **costs, **keys)
+
+
+def epidemic(infection, **keys):
+    return compiled(
+        states=["S", "I", "R"],
+        controls={"u": [0, 0.5]},
+        rates={"S -> I": infection, "I -> R": 0.25},
+        initial={"S": 0.99, "I": 0.01},
+        **keys,
+    )
+
+
+@pytest.mark.parametrize(
+    ("rate", "keys"),
+    [
+        ("campaign", {"parameters": {"campaign": PEAK}}),
+        ("50 * (Abs(t - 100) < 0.01)", {}),
+        ("100 * Max(0, 1 - 100 * Abs(t - 100))", {}),
+        ("100 * exp(-pi * (100 * (t - 100))**2)", {}),
+    ],
+)
+def test_a_short_pulse_is_not_stepped_over(rate, keys):
+    model = vaccinating(rate, **keys)
+    assert mfcp.simulate(model, model.idle).cost == pytest.approx(1 / np.e, rel=1e-6)
+    assert mfcp.plan(model).cost == pytest.approx(1 / np.e, rel=1e-5)
+
+
+def test_one_busy_day_is_paid_for():
+    costs = {"all": "0.1 + 100 * c"}
+    model = compiled(states=["A", "B"], T=365, rates={"A -> B": 1}, f=costs, parameters={"c": PEAK})
+    for result in (mfcp.simulate(model, model.idle), mfcp.plan(model)):
+        assert result.cost == pytest.approx(136.5, rel=1e-8)
+
+
+@pytest.mark.parametrize("window", ["14.342 <= t < 34.342", "14.342 < t <= 34.342"])
+def test_a_window_costs_the_same_whichever_end_it_holds(window):
+    best = mfcp.plan(epidemic(f"0.5 * (1 - u * ({window})) * m[I]", T=134.342, f={"S -> I": 1}))
+    assert best.settled
+    assert best.cost == pytest.approx(0.59794507, rel=3e-6)
+
+
+def test_full_effort_is_found_beyond_the_basin_of_doing_little():
+    model = compiled(
+        states=["Well[k]", "Ill[k]"],
+        T=25,
+        index={"k": 8, "l": "k"},
+        controls={"treat[k]": [0, 1.5]},
+        rates={
+            "Well[k] -> Ill[k]": "0.002 + 3.8 * Sum(exp(-Abs(k - l) / 2) * m[Ill[l]], l)",
+            "Ill[k] -> Well[k]": "0.1 + treat[k]",
+        },
+        f={"Ill[k]": "1 + 2 * treat[k]**2"},
+        initial={"Well[k]": "0.3 / 8", "Ill[k]": "0.7 / 8"},
+    )
+    full = mfcp.simulate(model, lambda t, m: model.upper).cost
+    best = mfcp.plan(model)
+    assert best.cost <= full < 9.8224
+    assert best.other_costs == pytest.approx([21.29], abs=0.01)
+
+
+def test_a_fine_with_no_slope_still_pulls():
+    model = compiled(
+        states=["A", "B"],
+        T=1,
+        controls={"u": [0, 10]},
+        rates={"A -> B": "u"},
+        f={"A": "u**2 / 2"},
+        g={"all": "10 * (m[B] < 0.97)"},
+    )
+    best, true = mfcp.plan(model), 2 * (1 - np.sqrt(0.03)) ** 2
+    assert abs(best.cost - true) <= best.error < 1e-3
+    assert not verify(model, Resigned(), seconds=7).accepted
+
+
+def test_a_flow_is_held_just_under_a_capacity():
+    model = compiled(
+        states=["S", "I", "R"],
+        T=60,
+        controls={"u": [0, 0.8]},
+        rates={"S -> I": "0.5 * (1 - u) * m[I]", "I -> R": 0.25},
+        f={"all": "u + 10 * (m[I] > 0.08)"},
+        initial={"S": 0.99, "I": 0.01},
+    )
+    best = mfcp.plan(model)
+    assert best.cost < 3.933
+    assert best.laws[:, 1].max() == pytest.approx(0.08, abs=1e-4)
+
+
+def test_a_root_that_is_steep_at_the_start_is_no_stall():
+    model = compiled(
+        states=["S", "I", "R"],
+        T=10,
+        controls={"u": [0, 1]},
+        rates={"S -> I": "(1 - u) * m[I]**0.9 + 0.01 * (t >= 2)", "I -> R": 0.3},
+        f={"I": 1, "all": "u**2"},
+    )
+    best = mfcp.plan(model)
+    assert best.settled
+    assert best.cost == pytest.approx(1.7007, abs=5e-5)
+
+
+def test_a_crowd_is_brought_onto_its_target():
+    best = mfcp.plan(mfcp.compile(mfcp.load("herding")))
+    assert best.cost == pytest.approx(4.675647, abs=1e-3)
+
+
+def test_a_rate_that_empties_a_state_and_goes_on_is_refused():
+    keys = {"controls": {"u": [0, 0.05]}, "rates": {"S -> V": "u / m[S]"}, "f": {"S": 1}}
+    model = compiled(states=["S", "V"], T=30, **keys)
+    with pytest.raises(mfcp.ProblemError, match=r"S -> V is infinite at t = 2\d"):
+        mfcp.simulate(model, lambda t, m: model.upper)
+    for command in (mfcp.plan, mfcp.train):
+        with pytest.raises(mfcp.ProblemError, match="S -> V is infinite at t = "):
+            command(model)

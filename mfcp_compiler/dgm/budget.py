@@ -113,6 +113,6 @@ class Budget:
             return None
         if gap <= (self.goal if self.share >= SHORT_ROUNDS else min(self.goal, EXACT)):
             return f"the gap to the cost of its feedback fell to {gap:.1e}"
-        if len(self.gaps) > len(TRIAL) + 1 and gap > 0.9 * min(self.gaps[:-2]):
+        if len(self.gaps) > self.trial + 2 and gap > 0.9 * min(self.gaps[:-2]):
             return f"the gap to the cost of its feedback stopped falling, at {gap:.1e}"
         return None

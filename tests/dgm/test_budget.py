@@ -80,3 +80,11 @@ def test_a_second_optimiser_that_gains_little_is_tried_once_more(before, after, 
         assert np.diff(budget.ends)[budget.trial - 1] == pytest.approx(budget.ends[0])
         budget.gaps += [1e-3, 7e-4]
         assert budget.judge_trial() is False
+
+
+def test_a_lost_trial_is_no_sign_that_the_gap_has_stopped_falling():
+    gaps = [5e-3, 3e-3, 2e-3, 8e-4, 2e-3, 1.7e-3]
+    assert (
+        Budget(None, None, 1, 1e-4, Amount(trainings=0.35), gaps=gaps, trial=4).reason_to_stop()
+        is None
+    )

@@ -61,7 +61,7 @@ def plan(
     show(
         as_json,
         {**data, "initial": best.laws[0], "final": best.laws[-1]},
-        f"Cost {best.cost:.10g} ± {best.error:.1g}: {best.reason}",
+        f"Cost {_figure(best.cost, best.error)}: {best.reason}",
         *[f"Other local optima cost {others}."] * bool(others),
         *_ends(model, best.times, best.laws),
     )
@@ -194,6 +194,12 @@ def _whole_numbers(text: str) -> list[int]:
     return [int(word) for word in words]
 
 
+def _figure(cost: float, error: float) -> str:
+    """With no more digits than its error allows."""
+    digits = 2 + round(math.log10(min(1e8, max(100, abs(cost) / (error + 1e-300)))))
+    return f"{cost:.{digits}g} ± {error:.1g}"
+
+
 def _ends(model: "mfcp.Model", times: Any, laws: Any) -> list[str]:
     return [f"m({times[k]:g}) = ({entries(model.states, laws[k])})" for k in (0, -1)]
 
@@ -208,7 +214,9 @@ def _show_flow(model: "mfcp.Model", flow: "Flow", as_json: bool) -> None:
     show(
         as_json,
         {**data, "initial": flow.laws[0], "final": flow.laws[-1]},
-        f"Cost {flow.cost:.10g}, of which" if finished else f"The flow broke off: {flow.reason}",
+        f"Cost {_figure(flow.cost, flow.error)}, of which"
+        if finished
+        else f"The flow broke off: {flow.reason}",
         _terms(flow.terms),
         *_ends(model, flow.times, flow.laws),
         passed=finished,

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from heapq import nlargest
 from itertools import zip_longest
 from typing import Any
 
@@ -24,10 +25,11 @@ def show(as_json: bool, data: Mapping[str, Any], *lines: str, passed: bool = Tru
 
 
 def entries(names: Sequence[str], values: Iterable[float], digits: int = 6) -> str:
-    """The form that a LAW is typed in, cut short if long. Mere positions go unnamed."""
-    pairs = zip(names[:MOST_ENTRIES], values, strict=False)
-    labelled = [(f"{name}=" if name != str(k) else "", x) for k, (name, x) in enumerate(pairs)]
-    text = ", ".join(f"{label}{value + 0:.{digits}g}" for label, value in labelled)
+    """The form that a LAW is typed in. Of many, the largest show. Mere positions go unnamed."""
+    numbers, whole = list(values), len(names) <= MOST_ENTRIES
+    shown = sorted(nlargest(MOST_ENTRIES, range(len(names)), key=lambda k: abs(numbers[k])))
+    labels = ("" if whole and names[k] == str(k) else f"{names[k]}=" for k in shown)
+    text = ", ".join(f"{x}{numbers[k] + 0:.{digits}g}" for x, k in zip(labels, shown, strict=True))
     return text + (f", ... ({len(names)} in all)" if len(names) > MOST_ENTRIES else "")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.continuation import touches_a_kink
 from mfcp_compiler.planning.descent import Descent, Iterate, fitted, on_mesh
-from mfcp_compiler.planning.transcription import COARSEST, FINEST, Transcription
+from mfcp_compiler.planning.transcription import COARSEST, FINEST, TRACE, Transcription
 
 _APART = 0.05
 """The distance at which two flows are distinct."""
@@ -40,7 +40,7 @@ def _level(descent: Descent) -> Level:
 
 def level_of(point: Iterate, error: float) -> Level:
     problem, (cost, size, laws, _) = point.problem, point.sweep
-    laws = np.maximum(laws[problem.first_steps], 0)
+    laws = np.where(laws > TRACE**0.8, laws, 0)[problem.first_steps]
     return Level(problem, point.controls, laws, point.loss, cost, size, cost, error)
 
 

@@ -37,6 +37,8 @@ class Verdict:
     """At t = 0 and `initial`. None for a table with no such row."""
     worst_point: dict[str, Any] | None = None
     """Its time `t`, its law `m`, and `where`, which says both in words."""
+    scale: float | None = None
+    """The median of |V|. Errors are relative to |V|, or to this where it is more."""
 
     @property
     def failures(self) -> list[str]:
@@ -74,6 +76,8 @@ class Verdict:
             + (f"  at {worst['where']}" if worst else ""),
             f"regret       {_figure(self.regret)}{saving}",
         ]
+        if self.scale:
+            lines.append(f"These are relative to |V|, or to {self.scale:.3g} where that is more.")
         return "\n".join([*lines, outcome, basis])
 
 
@@ -122,6 +126,7 @@ class Evidence:
             source=source,
             initial_error=_measured(abs(error[at_initial][0])) if at_initial.any() else None,
             worst_point=self._point(int(np.abs(error).argmax())),
+            scale=_measured(self._typical(known)),
         )
         return replace(measured, accepted=not measured.failures)
 

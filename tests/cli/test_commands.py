@@ -12,6 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from mfcp_compiler.cli import app
+from mfcp_compiler.cli.printing import entries
 from mfcp_compiler.runs.folder import FORMAT, claimed
 
 FIXTURE = Path(__file__).parents[1] / "runs" / "stored" / f"format_{FORMAT}_series"
@@ -206,3 +207,8 @@ def test_a_truncated_run_is_called_damaged():
 def test_a_folder_in_use_is_refused():
     with claimed(Path("busy")):
         assert "another process" in refusal("train poster --json --out busy --overwrite")
+
+
+def test_a_long_law_is_shown_by_its_fullest_states():
+    text = entries(list(map(str, range(14))), [0.0] * 12 + [0.25, 0.75])
+    assert text.endswith("12=0.25, 13=0.75, ... (14 in all)")

@@ -73,6 +73,7 @@ def test_the_planned_controls_cost_what_the_plan_says():
         at=best.times,
     )
     assert abs(best.cost - 6.3984152) <= best.error + 5e-8
+    assert best.laws[0].tolist() == [1, 0]
     assert 0 < flow.cost - best.cost < 1e-4
     assert flow.laws_at(best.times) == pytest.approx(best.laws, abs=1e-6)
 

@@ -63,7 +63,7 @@ def test_the_measures_are_as_defined():
     assert verdict.worst_error == pytest.approx(0.2)
     assert verdict.regret == pytest.approx(0.02)
     assert verdict.regret_share == pytest.approx(0.06)
-    assert verdict.initial_error == pytest.approx(0.1)
+    assert (verdict.initial_error, verdict.scale) == pytest.approx((0.1, 2))
     assert (verdict.worst_point["t"], verdict.worst_point["m"]) == (1, [0, 1])
     assert "at t = 1, m = (0=0, 1=1)" in str(verdict)
 

@@ -1,4 +1,4 @@
-"""Random problems from ten fields. Each family maps a generator to the keys of a problem file.
+"""Random problems from eleven fields. Each family maps a generator to the keys of a problem file.
 
 The forms follow the literature named beside them. All the numbers are drawn here.
 """
@@ -340,6 +340,40 @@ def crowd(rng: Generator) -> Keys:
     }
 
 
+def wards(rng: Generator) -> Keys:
+    """Patients wait for wards whose overflow is dear past a number of beds (Helm et al. 2011)."""
+    n, horizon = count(rng, 2, 10), spread(rng, 5, 30)
+    return {
+        "states": ["Home", "Waiting[k]", "Ward[k]"],
+        "T": horizon,
+        "index": {"k": n},
+        "controls": {"admit[k]": [0, 3], "hurry[k]": [0, 1]},
+        "define": {"occupied": "Sum(m[Ward[k]], k)"},
+        "rates": {
+            "Home -> Waiting[k]": "season * referrals[k]",
+            "Waiting[k] -> Ward[k]": "admit[k]",
+            "Ward[k] -> Home": "recovery[k] + hurry[k]",
+        },
+        "f": {
+            "Waiting[k]": "harm[k] + staff * admit[k]**2",
+            "Ward[k]": "0.2 + risk * hurry[k]**2",
+            "all": "overflow * Max(occupied - beds, 0)",
+        },
+        "g": {"Waiting[k]": "harm[k]"},
+        "initial": {"Home": 0.8, "Waiting[k]": 0.1 / n, "Ward[k]": 0.1 / n},
+        "parameters": {
+            "season": series(rng, horizon, 0.6, 1.6),
+            "referrals": spread(rng, 0.1, 0.3) * rng.dirichlet(np.full(n, 3.0)),
+            "recovery": spread(rng, 0.2, 0.8, n),
+            "harm": spread(rng, 0.7, 3, n),
+            "staff": spread(rng, 0.1, 1),
+            "risk": spread(rng, 2, 8),
+            "overflow": spread(rng, 3, 12),
+            "beds": rng.uniform(0.1, 0.2),
+        },
+    }
+
+
 FAMILIES = (
     roads,
     epidemic,
@@ -351,4 +385,5 @@ FAMILIES = (
     invasion,
     wireless,
     crowd,
+    wards,
 )

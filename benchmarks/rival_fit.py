@@ -35,7 +35,7 @@ def plans(model: mfcp.Model, seconds: float) -> list[Plan]:
         return plan(model, x[0], x[1:], tolerance=1e-3, effort=EFFORT)
 
     starts = points(model, 8)
-    found = on_threads(from_start, next(starts)[:2])
+    found = list(on_threads(from_start, next(starts)[:2]))
     began = time.perf_counter()
     while time.perf_counter() - began < seconds:
         found += on_threads(from_start, next(starts))

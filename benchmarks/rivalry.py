@@ -13,7 +13,7 @@ from jax import Array
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.dgm.sampling import draw_starts
-from mfcp_compiler.dgm.scales import Scales, measure_scales
+from mfcp_compiler.dgm.scales import Scales, survey
 from mfcp_compiler.dgm.validity import Inspector
 
 POINTS = 1000
@@ -56,7 +56,7 @@ class Form:
 
     @classmethod
     def of(cls, model: mfcp.Model) -> "Form":
-        return cls(model, measure_scales(Inspector(model)))
+        return cls(model, survey(Inspector(model))[0])
 
     def inputs(self, x: Array) -> Array:
         times = jnp.stack([x[0] / self.model.horizon, self._stretched(x[0])])
@@ -84,9 +84,9 @@ class Form:
 
 def points(model: mfcp.Model, n: int = POINTS) -> Iterator[np.ndarray]:
     """Rows (t, m), drawn as the starts of our rollouts are."""
-    rng, fastest = np.random.default_rng(0), Form.of(model).scales.fastest
+    rng, scales = np.random.default_rng(0), Form.of(model).scales
     while True:
-        yield np.column_stack(draw_starts(model, fastest, rng, n))
+        yield np.column_stack(draw_starts(model, scales, rng, n))
 
 
 def descend(

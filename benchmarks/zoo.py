@@ -18,7 +18,7 @@ from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort
 from mfcp_compiler.runs.solution import Solution
-from mfcp_compiler.verify.measurement import feedback
+from mfcp_compiler.verify.starts import feedback
 
 KINDS = ("uniform", "face", "uniform", "vertex", "blend", "near", "face", "uniform")
 
@@ -49,7 +49,7 @@ def true_values(solution: Solution, points: int) -> tuple[np.ndarray, ...]:
         return multistart(model, flow, polished, Effort(2, 16, 4, 100))
 
     flows = follow_all(model, feedback(solution.network), t, m, tolerance=1e-8)
-    return t, m, np.array(on_threads(lowest, flows))
+    return t, m, np.fromiter(on_threads(lowest, flows), float)
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ def verify(
     model = solution.model
     if reference is not None:
         t, m, values = read_reference(Path(reference), model.states, model.horizon)
-        solution.region.require(m)
+        solution.region.require(t, m)
         return measurement.verify_against(model, solution.network, t, m, values, accept=accept)
     if not 0 <= seconds < np.inf:
         raise ProblemError(f"seconds must be a finite number, at least 0; got {seconds}.")
@@ -90,7 +90,7 @@ def simulate(
         )
     if replicas is not None:
         raise ProblemError("the mean-field flow is not random: replicas need a number of agents.")
-    flow = follow(model, policy, t, m)
+    flow = follow(model, policy, t, m, patience=32)
     require_no_backflow(model, flow.times, flow.laws, map(flow.control, flow.times, flow.laws))
     return flow
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mfcp_compiler.dgm.budget import CONVERGED, Budget
-from mfcp_compiler.dgm.networks import ValueFunction, network_from_data
+from mfcp_compiler.dgm.networks import Network, ValueFunction, network_from_data
 from mfcp_compiler.dgm.settings import Settings
 from mfcp_compiler.model import Model
 
@@ -62,16 +62,14 @@ class Checkpoint:
         """The losses, averaged over each chunk of steps."""
         return dict(zip(HISTORY, self.arrays["history"].T, strict=True))
 
-    @property
-    def visited(self) -> np.ndarray:
-        """Laws outside the domain on training's rollouts, (n, d)."""
-        return self.arrays["visited"]
-
     def ended(self) -> "Checkpoint":
         """This one with its budget closed, so that training on from it begins a new one."""
         return Checkpoint(
             self.record | {"state": self.record["state"] | {"finished": True}}, self.arrays
         )
+
+    def network(self, model: Model) -> Network:
+        return network_from_data(model, self.record["network"], self.group("network"))
 
     def group(self, name: str) -> dict[str, Any]:
         """The arrays stored as `name.key`."""
@@ -81,4 +79,4 @@ class Checkpoint:
 
 def value_function(model: Model, checkpoint: Checkpoint) -> ValueFunction:
     weights = {name: jnp.asarray(x, float) for name, x in checkpoint.group("weights").items()}
-    return ValueFunction(weights, network_from_data(model, checkpoint.record["network"]))
+    return ValueFunction(weights, checkpoint.network(model))

@@ -12,8 +12,6 @@ QUANTILE = 0.3
 """Of V at the starts, which lie mostly on faces. V is often far lower inside."""
 LOWEST_INITIAL = 0.01
 """The least share of the usual V that is resolved for the sake of V at `initial`."""
-MOST_VISITED = 2**20
-"""Numbers kept of the laws that rollouts reach outside the domain."""
 
 
 @dataclass
@@ -21,8 +19,6 @@ class Context:
     inspector: Inspector
     scales: Scales
     settings: Settings
-    visited: np.ndarray
-    """Laws outside the domain that rollouts reached, (n, d)."""
     sizes: list[float]
     """Of V at recent starts and at `initial`. 0 until they are known."""
 
@@ -51,10 +47,3 @@ class Context:
                 before = self.sizes[k] or self.scales.value
                 pull = 0.2 if size > before else 0.03
                 self.sizes[k] = float(before * (size / before) ** pull)
-
-    def note_laws(self, m: np.ndarray, rng: np.random.Generator) -> None:
-        model = self.inspector.model
-        m = m[rng.integers(len(m), size=256)].astype(float)
-        if len(strays := m[~model.state_space.in_domain(m)]):
-            visited = rng.permutation(np.vstack([self.visited, strays]))
-            self.visited = visited[: min(8192, MOST_VISITED // model.size)]

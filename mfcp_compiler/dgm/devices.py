@@ -95,7 +95,7 @@ def side_by_side(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     """Programs that span devices must start in the same order on each, so they run in turn."""
     if jax.device_count() > 1:
         return [task() for task in tasks]
-    return on_threads(operator.call, tasks)
+    return list(on_threads(operator.call, tasks))
 
 
 def agreed(value: float) -> float:

@@ -1,4 +1,4 @@
-"""What the default network sees of a point: clocks, and smooth functions of each mass."""
+"""What the default network sees of a point: the time, and functions of the masses."""
 
 from functools import partial
 from typing import Any
@@ -22,6 +22,23 @@ def clocks(t: Array, ends: np.ndarray, fastest: float, waves: int, dtype: Any) -
         jnp.stack(_chebyshev(2 * x[-1] - 1, waves + 2)[2:]) * damping for x in (plain, stretched)
     ]
     return jnp.concatenate([2 * plain - 1, 3 * stretched - 1.5, *parts])
+
+
+def outlook(t: Array, times: np.ndarray, parabolas: np.ndarray, dtype: Any) -> Array:
+    """A parabola on each cell of `times`, in the share of the cell that has passed."""
+    k = jnp.searchsorted(times[1:-1], t, side="right", method="scan_unrolled")
+    cell = jnp.asarray(np.column_stack([times[:-1], 1 / np.diff(times)]))[k]
+    s, (a, b, c) = ((t - cell[0]) * cell[1]).astype(dtype), jnp.asarray(parabolas)[k].astype(dtype)
+    return a + s * (b + s * c)
+
+
+def kink_powers(x: Array) -> Array:
+    """Powers 3/2 and 2 of a distance on each side of a plane.
+
+    V has the first where flows slide along a kink in the cost, and the second where they cross it.
+    """
+    r = jnp.sqrt(x * x + 1e-6)
+    return jnp.concatenate([(r + side * x) * y for side in (1, -1) for y in (jnp.sqrt(r), r)])
 
 
 def root(ratio: Any) -> Any:

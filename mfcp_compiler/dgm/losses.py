@@ -12,6 +12,7 @@ from jax import Array
 from mfcp_compiler.dgm.devices import map_points, split_points
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.rollouts import Nodes
+from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.equations import hjb
 from mfcp_compiler.equations.hjb import Row
 from mfcp_compiler.model import Model
@@ -25,6 +26,8 @@ STEEP = 2.0
 """A costate past this many times V counts relatively."""
 LEAST_MASS = 0.3
 """What an empty state's costate counts for, as a share of the even mass."""
+TRACE = 0.1
+"""The mass below which a growing set counts as a trace."""
 TARGET_ROWS = 1 / 8
 """Of a Gauss-Newton batch, for values and again for costates."""
 
@@ -51,19 +54,24 @@ class Targets(NamedTuple):
         return cls(np.zeros(0), each, one, each, each, one, one, one, each)
 
 
-def weigh(model: Model, fastest: float, typical: Array, node: Nodes) -> Targets:
+def weigh(model: Model, scales: Scales, typical: Array, node: Nodes) -> Targets:
     """Below the size `typical` of V, errors count absolutely.
 
     A residual acts for the time left at most, and briefly where the equation's terms are large.
-    A state's costate counts by the mass there, and a huge one counts relatively.
+    A state's costate counts by the mass there, and a huge one counts relatively. In a set that
+    grows from a trace, it is the slope in the logarithm of that set's mass that counts.
     """
-    space, dtype = model.state_space, node.m.dtype
+    space, dtype, fastest = model.state_space, node.m.dtype, scales.fastest
     size = jnp.abs(node.value) + typical.astype(dtype)
     span = 1 / (1 / ((model.horizon - node.t).astype(dtype) + 1 / fastest) + model.discount)
-    costate = space.centred(node.costate, node.m + 1e-9)
+    costate = space.centred(node.costate, node.m)
     pace = jnp.abs(node.drift @ costate) + jnp.abs(node.cost) + size / span
     masses = node.m + LEAST_MASS * space.even.astype(dtype)
-    weights = 1 / size, node.resolved**2 / pace, masses / (1 + (costate / (STEEP * size)) ** 2)
+    steepness = 1 + (costate / (STEEP * size)) ** 2
+    if scales.growing:
+        sets = np.array([np.isin(range(model.size), x) for x in scales.growing], dtype)
+        steepness += (TRACE / (sets @ node.m + 1e-15)) ** 2 @ sets
+    weights = 1 / size, node.resolved**2 / pace, masses / steepness
     return Targets(node.t, node.m, node.value, costate, node.drift, node.cost, *weights)
 
 

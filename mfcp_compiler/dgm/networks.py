@@ -12,6 +12,7 @@ from jax import Array
 from mfcp_compiler.dgm.pooled_network import PooledNetwork
 from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.dgm.shared_network import SharedNetwork
+from mfcp_compiler.dgm.signals import Signals
 from mfcp_compiler.model import Model
 
 Weights = dict[str, Any]
@@ -41,7 +42,9 @@ class PlainNetwork:
     width: int
 
     @classmethod
-    def sized(cls, model: Model, scales: Scales, width: int | None) -> "PlainNetwork":
+    def sized(
+        cls, model: Model, scales: Scales, signals: Signals, width: int | None
+    ) -> "PlainNetwork":
         return cls(model, width or 50)
 
     def __call__(self, dense: Dense, t: Array, m: Array, dtype: Any) -> Array:
@@ -81,25 +84,29 @@ NETWORKS: dict[str, Any] = {
 }
 
 
-def network_to_data(network: Any) -> dict[str, Any]:
+def network_to_data(network: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """What is fit for JSON, and the arrays."""
     (kind,) = (name for name, known in NETWORKS.items() if known is type(network))
-    return {"kind": kind} | {x.name: getattr(network, x.name) for x in fields(network)[1:]}
+    data = {x.name: getattr(network, x.name) for x in fields(network)[1:]}
+    arrays = {name: x for name, x in data.items() if isinstance(x, np.ndarray)}
+    return {"kind": kind} | {name: x for name, x in data.items() if name not in arrays}, arrays
 
 
-def network_from_data(model: Model, data: dict[str, Any]) -> Network:
-    return NETWORKS[data["kind"]](model, **{k: x for k, x in data.items() if k != "kind"})
+def network_from_data(model: Model, data: dict[str, Any], arrays: dict[str, Any]) -> Network:
+    sizes = {name: x for name, x in data.items() if name != "kind"}
+    return NETWORKS[data["kind"]](model, **sizes, **arrays)
 
 
 def initial_weights(network: Any, rng: np.random.Generator) -> Weights:
     """In the shapes that the network asks for."""
-    weights = {}
+    shapes = {}
 
     def create(name: str, h: Array, outputs: int) -> Array:
-        weights[name] = network.initial_layer(rng, name, (len(h) + 1, outputs))
+        shapes[name] = len(h) + 1, outputs
         return jnp.zeros(outputs)
 
     jax.eval_shape(lambda m: network(create, m[0], m, float), np.zeros(network.model.size))
-    return weights
+    return {name: network.initial_layer(rng, name, shape) for name, shape in shapes.items()}
 
 
 @jax.tree_util.register_dataclass

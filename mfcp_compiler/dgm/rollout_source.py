@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.random import Generator
 
+from mfcp_compiler.dgm.budget import ORDINARY
 from mfcp_compiler.dgm.context import Context
 from mfcp_compiler.dgm.devices import (
     Program,
@@ -18,20 +19,20 @@ from mfcp_compiler.dgm.devices import (
     on_accelerator,
     split_points,
 )
-from mfcp_compiler.dgm.gap import gap_starts, measure_gap
+from mfcp_compiler.dgm.gap import GAP_TOLERANCE, gap_starts, measure_gap
 from mfcp_compiler.dgm.losses import RolloutLoss, Targets, weigh
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.replay import ReplayBuffer
-from mfcp_compiler.dgm.rollouts import ORDINARY_STEPS, Front, Restarts, Roller
-from mfcp_compiler.dgm.sampling import draw_starts
+from mfcp_compiler.dgm.rollouts import ORDINARY_STEPS, RESTARTS, Front, Restarts, Roller
+from mfcp_compiler.dgm.sampling import draw_starts, moved_starts
 from mfcp_compiler.dgm.stepping import Optimiser
 from mfcp_compiler.dgm.validity import POINTS
 from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.model.batches import padded
 
 NODES = 192
 """Of each chain of rollouts, in one chunk."""
 CHAINS = 16
-RESTARTS = 24
 FEWEST_CHUNKS = 100
 """In a budget of steps. The feedback that is rolled out improves only from chunk to chunk."""
 CUTS = (0.002, 0.08)
@@ -39,6 +40,9 @@ CUTS = (0.002, 0.08)
 short ones bring more starts. Half of the chains are of each kind."""
 TOLERANCES = (0.001, 0.018)
 """Of the steps of rollouts from `initial`, where users ask, and from far away."""
+HARD = 0.08
+"""The share of the starts that lie near those with the widest gaps in the last chunk."""
+HARDEST = 8
 REUSE = 4
 """If a node would be fitted more often than this, the second core helps with rollouts."""
 MOST_BUFFERED = 2**20
@@ -49,8 +53,9 @@ DEAR_SUP = 4
 
 
 class _Summary(NamedTuple):
-    """What the loop reads of each node."""
+    """What the host reads of each node."""
 
+    t: Any
     age: Any
     value: Any
     gap: Any
@@ -85,22 +90,24 @@ class Rollouts:
         self.chunk_steps = max(2, min(round(work / step), longest))
         groups = 1 if on_accelerator() or self.chunk_steps * points <= REUSE * nodes else 3
         self.operations = groups * work
-        roller = Roller(model, scales.fastest, scales.value, keeps)
+        self.gap_starts = gap_starts(model, scales, self.chains, ORDINARY / work * NODES)
+        roller = Roller(model, scales, keeps)
         self.loss = RolloutLoss(model, scales.fastest, context.settings.loss == "sup")
         self.program = Program(partial(_roll, roller))
         blank = np.zeros(self.chains)
         self.fronts = [Front.at(blank, np.zeros((self.chains, model.size)), blank)] * groups
+        self.hardest = np.zeros(HARDEST), np.tile(model.initial, (HARDEST, 1)).astype(float)
         kept = min(optimiser.replay, MOST_BUFFERED // model.size)
         like = Targets.none(model.size, phi.dtype)
         self.buffer = ReplayBuffer(like, nodes * max(2 * groups, kept // nodes))
 
     @property
     def state(self) -> Any:
-        return self.fronts, self.buffer.targets, self.buffer.odds, self.buffer.added
+        return self.fronts, self.hardest, self.buffer.targets, self.buffer.odds, self.buffer.added
 
     @state.setter
     def state(self, state: Any) -> None:
-        self.fronts, self.buffer.targets, self.buffer.odds, added = state
+        self.fronts, self.hardest, self.buffer.targets, self.buffer.odds, added = state
         self.buffer.added = int(added)
 
     def prepare(self, phi: ValueFunction, rng: Generator) -> None:
@@ -108,7 +115,7 @@ class Rollouts:
         self.program.compile(phi, self.context.typical, self.fronts[0], restarts)
         if not self.buffer.added:
             self.fronts = [Front.at(*self._starts(rng, self.chains)) for _ in self.fronts]
-            self.absorb([task() for task in self.tasks(phi, rng)], rng)
+            self.absorb([task() for task in self.tasks(phi, rng)])
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> tuple[Targets, np.ndarray]:
         return self.buffer.targets, self.buffer.draw(rng, shape)
@@ -120,37 +127,43 @@ class Rollouts:
         pairs = zip(self.fronts, rng.spawn(len(self.fronts)), strict=True)
         return [partial(roll, *pair) for pair in pairs]
 
-    def absorb(self, results: list[Any], rng: Generator) -> None:
+    def absorb(self, results: list[Any]) -> None:
         self.fronts = [result[0] for result in results]
         for _, summary, targets in results:
-            age, value, _, valid, at_initial = map(np.ravel, jax.device_get(summary))
+            t, age, value, gap, valid, at_initial = map(np.ravel, jax.device_get(summary))
             self._refuse_invalid(targets, age, valid)
             if not (usable := valid & np.isfinite(value)).any():
                 raise ProblemError("the Hamiltonian is not finite at any point of the rollouts.")
             self.buffer.add(targets, usable * (1 + age) ** -self.youth)
             self.context.note_values(value[usable & (age == 0)], value[usable & at_initial])
-            if self.model.domain:
-                self.context.note_laws(np.asarray(targets.m)[usable], rng)
+            if len(starts := np.flatnonzero(usable & (age == 0))):
+                errors = np.abs(gap[starts]) / (np.abs(value[starts]) + self.context.usual)
+                rows = padded(starts[np.argsort(-errors, kind="stable")], HARDEST)
+                self.hardest = t[rows], np.asarray(targets.m)[rows].astype(float)
 
     def gap(self, phi: ValueFunction) -> float:
-        t, m, _ = self._starts(np.random.default_rng(0), gap_starts(self.chains))
-        restarts = self._restarts(np.random.default_rng(0))
-        never = restarts._replace(cut=restarts.cut + np.inf)
+        t, m, _ = self._starts(np.random.default_rng(0), int(np.prod(self.gap_starts)))
+        never = np.full((self.chains, NODES), np.inf)
 
-        def roll(front: Front) -> Any:
-            return jax.device_get(self.program(phi, self.context.typical, front, never)[:2])
+        def roll(front: Front, t: np.ndarray, m: np.ndarray) -> Any:
+            restarts = Restarts(t, m, 0 * t + GAP_TOLERANCE, never)
+            return jax.device_get(self.program(phi, self.context.typical, front, restarts)[:2])
 
-        return measure_gap(self.model, roll, self.chains, t, m)
+        return measure_gap(self.model, roll, self.gap_starts, t, m)
 
     def _starts(self, rng: Generator, n: int) -> tuple[np.ndarray, ...]:
-        t, m = draw_starts(self.model, self.context.scales.fastest, rng, n)
+        t, m = draw_starts(self.model, self.context.scales, rng, n)
         distance = np.abs(m - self.model.initial).sum(axis=1)
         return t, m, np.interp(distance, [0, 0.5], TOLERANCES)
 
     def _restarts(self, rng: Generator) -> Restarts:
         """At first, short steps are seldom cut: the targets must reach far while phi is poor."""
         n = self.chains
-        starts = (x.reshape(n, RESTARTS, *x.shape[1:]) for x in self._starts(rng, n * RESTARTS))
+        t, m, tolerance = self._starts(rng, n * RESTARTS)
+        hard = rng.random(len(t)) < HARD
+        picks = rng.integers(HARDEST, size=hard.sum())
+        t[hard], m[hard] = moved_starts(self.model, rng, *(x[picks] for x in self.hardest))
+        starts = (x.reshape(n, RESTARTS, *x.shape[1:]) for x in (t, m, tolerance))
         luck = rng.random((n, NODES)) / np.resize(CUTS, n)[:, None]
         chunks = self.buffer.added / (n * NODES)
         cut = np.where(
@@ -175,5 +188,5 @@ def _roll(
     valid = nodes.valid & jnp.isfinite(nodes.costate.sum(axis=-1))
     at_initial = (nodes.t == 0) & (nodes.m == model.initial[None, None].astype(phi.dtype)).all(-1)
     listed = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), nodes)
-    targets = jax.vmap(partial(weigh, model, roller.fastest, typical))(listed)
-    return front, _Summary(nodes.age, nodes.value, nodes.gap, valid, at_initial), targets
+    targets = jax.vmap(partial(weigh, model, roller.scales, typical))(listed)
+    return front, _Summary(nodes.t, nodes.age, nodes.value, nodes.gap, valid, at_initial), targets

@@ -11,18 +11,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.networks import ValueFunction
+from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.equations import hjb
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.candidates import choose
 
 FEWEST_STEPS = 16
+RESTARTS = 24
+"""The fresh starts that a chain is given for each chunk."""
 LEAST_STEP = 0.02
 """Times the fastest rate. A flow that slides along a switch would shorten its steps for ever."""
 HIDDEN = 1.5
 """A hidden kink shows as a cost of this many times the equation's terms."""
+NEAR_A_KINK = (0.002, 0.1)
+"""The mass that a step may misplace on a kink in m, and the share of the distance from it."""
 MEMORY = 0.9
 """The share of the costate's error that is carried back over a step. The costate holds the controls
 fixed, so it overstates what an error does for longer than the feedback takes to undo it. That
@@ -103,8 +109,7 @@ class Roller:
     """For one chain: rollouts end to end, a fixed number of nodes in all."""
 
     model: Model
-    fastest: float
-    scale: float
+    scales: Scales
     keeps_controls: bool
     """Whether there is room to. If not, the way back finds each sup again."""
 
@@ -132,7 +137,7 @@ class Roller:
         here = hjb.respond(model, t, m, p)
         timed = front.step > 100 * _INSTANT * model.horizon
         bend = jnp.where(timed, (here.drift - front.drift) / front.step, 0)
-        ends = jnp.asarray(model.timeline.nodes()[1:])
+        ends = jnp.asarray([*self.scales.landmarks, model.horizon])
         end = ends[jnp.searchsorted(ends[:-1], t, side="right", method="scan_unrolled")]
         edge = end - _INSTANT * model.horizon
         later = jnp.minimum(t + self._length(front, here, bend, end), edge)
@@ -151,15 +156,17 @@ class Roller:
         model, even = self.model, self.model.state_space.even + 1e-300
         curvature = jnp.abs(bend).sum() + 1e-300
         of_thin_states = jnp.max(jnp.abs(bend) / (front.m + 0.03 * even)) / 10
-        accurate = jnp.sqrt(2 * front.tolerance / jnp.maximum(curvature, of_thin_states))
+        clearance = jnp.abs(model.kink_planes @ front.m).min(initial=np.inf)
+        tolerance = jnp.minimum(front.tolerance, NEAR_A_KINK[0] + NEAR_A_KINK[1] * clearance)
+        accurate = jnp.sqrt(2 * tolerance / jnp.maximum(curvature, of_thin_states))
         stable = 0.7 * (front.speed + 1e-4 / model.horizon) / curvature
         step = jnp.minimum(jnp.minimum(accurate, stable), 2 * front.step)
         leaving = jnp.max(here.leaving * jnp.minimum(1, front.m / even + 0.25)) + model.discount
         limits = [
-            jnp.maximum(step, LEAST_STEP / self.fastest),
+            jnp.maximum(step, LEAST_STEP / self.scales.fastest),
             1 / jnp.maximum(leaving, FEWEST_STEPS / model.horizon),
             0.3 / (jnp.abs(here.drift).sum() + 1e-300),
-            (end - front.t) / 2 + 0.3 / self.fastest,  # V has a layer before each end
+            (end - front.t) / 2 + 0.3 / self.scales.fastest,  # V has a layer before each end
         ]
         return jnp.stack(limits).min()
 
@@ -168,10 +175,8 @@ class Roller:
     ) -> tuple[tuple[_Visit, _Errors], Nodes]:
         """One step back, by the trapezoidal rule with a predictor."""
         model, space = self.model, self.model.state_space
-        (t, m, _, h, value, p, here), centre = (
-            visit,
-            partial(space.centred, weight=visit.m + 0.01 * space.even),
-        )
+        t, m, _, h, value, p, here = visit
+        centre = partial(space.centred, weight=m)
         after, later = choose(h > 0, carry, jax.tree.map(jnp.zeros_like, carry))
         slowed = 1 / jnp.maximum(1, h * here.leaving)
         turn = _turn(here.drift, after.response.drift)
@@ -209,7 +214,7 @@ class Roller:
             terminal, slope = jax.value_and_grad(model.terminal_cost)(m)
             ends = model.horizon - t <= 2 * _INSTANT * model.horizon
             gap, error = choose(ends, (terminal - value, slope - p), (gap, error))
-        most = LARGEST_ERROR * (jnp.abs(centre(p)) + jnp.abs(value) + self.scale)
+        most = LARGEST_ERROR * (jnp.abs(centre(p)) + jnp.abs(value) + self.scales.value)
         error = jnp.clip(centre(error), -most, most)
         errors = _Errors(gap, error, residual, residual_slope, cost, adjoint)
         parts = m, visit.age, value + gap, p + error, gap, here.drift, here.cost, 1 - rough

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfcp_compiler.dgm.growth import growing_sets
+from mfcp_compiler.dgm.signals import Signals
 from mfcp_compiler.dgm.validity import POINTS, Inspector
 from mfcp_compiler.model.state_space import KINDS
 
@@ -16,21 +18,30 @@ class Scales:
     """A guess at the size of V."""
     terminal: bool
     """Whether there is a terminal cost."""
+    landmarks: list[float]
+    """The jumps of the data that rollouts land on."""
+    growing: list[list[int]]
+    """The sets of states that grow from a trace."""
 
 
-def measure_scales(inspector: Inspector) -> Scales:
+def survey(inspector: Inspector) -> tuple[Scales, Signals]:
     """Raises ProblemError where the model is invalid at a start."""
     model, rng = inspector.model, np.random.default_rng(0)
     n = POINTS * int(np.clip(2**14 // model.entries, 1, 4))
-    draws = (model.state_space.draw(rng, n // 4, kind) for kind in KINDS)
+    draws = (model.state_space.draw(rng, n // 4, kind) for kind in KINDS[:4])
     m = np.vstack([model.initial[None], *draws])[:n]
-    t = model.horizon * rng.permutation(np.linspace(0, 1, n))
+    nodes = model.timeline.nodes()
+    short = np.argsort(np.diff(nodes), kind="stable")[: min(n // 4, len(model.jumps))]
+    pulses = (nodes[short] + nodes[short + 1]) / 2
+    t = rng.permutation(np.append(np.linspace(0, model.horizon, n - len(pulses)), pulses))
     inspector.refuse_invalid(t, m)
     here, fastest = inspector.read(t, m), _fastest(inspector, t, m)
     span = 1 / (1 / min(model.horizon, 10 / fastest + model.horizon / 10) + model.discount)
     sizes = (np.abs(here.terminal) / 2 + span * np.abs(here.running))[: n // 4]
     value = float(np.median(sizes) or sizes.mean()) or 1.0
-    return Scales(fastest, value, bool(np.any(here.terminal)))
+    signals = Signals.read(inspector, fastest)
+    terminal = bool(np.any(here.terminal))
+    return Scales(fastest, value, terminal, signals.landmarks(), growing_sets(model)), signals
 
 
 def _fastest(inspector: Inspector, t: np.ndarray, m: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, ClassVar
 
 import jax
@@ -10,11 +11,16 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.devices import on_accelerator
-from mfcp_compiler.dgm.features import clocks, modes, root
+from mfcp_compiler.dgm.features import clocks, kink_powers, modes, outlook, root
 from mfcp_compiler.dgm.scales import Scales
+from mfcp_compiler.dgm.signals import Signals
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.state_space import LEAST_TRACE
 
-MOST_JUMPS = 24
+MOST_CLOCKS = 24
+KINK_GAIN = 6.0
+OUTLOOK_GAINS = (1.0, 1.0)
+"""As inputs, and in the basis."""
 OWN_MODES = 3
 LOGIT_GAIN = 10.0
 """The weights of the log-sums must move through decades in the steps that move the others by 1."""
@@ -51,9 +57,16 @@ class SharedNetwork:
     own_modes: int
     log_sums: int
     """Logarithms of learned sums of masses. What grows from a trace enters V that way."""
+    growing: list[list[int]]
+    times: np.ndarray
+    outlook: np.ndarray
+    """What is to come of the data, on the cells of `times`."""
+    kinks: np.ndarray
 
     @classmethod
-    def sized(cls, model: Model, scales: Scales, width: int | None) -> "SharedNetwork":
+    def sized(
+        cls, model: Model, scales: Scales, signals: Signals, width: int | None
+    ) -> "SharedNetwork":
         classes = _classes(model)
         shared = _modes(np.bincount(classes).max())
         count = max(classes) + 1
@@ -71,12 +84,16 @@ class SharedNetwork:
             fastest=scales.fastest,
             scale=scales.value,
             terminal=scales.terminal,
-            ends=[*model.jumps[:: -(-len(model.jumps) // MOST_JUMPS) or 1], model.horizon],
+            ends=[*model.jumps * (len(model.jumps) <= MOST_CLOCKS), model.horizon],
             waves=WAVES,
             classes=classes,
             shared_modes=shared,
             own_modes=own,
             log_sums=min(MOST_LOG_SUMS, 2 * count + 6) * (count > 1),
+            growing=scales.growing,
+            times=signals.times,
+            outlook=signals.outlook(),
+            kinks=model.kink_planes,
         )
 
     def __post_init__(self) -> None:
@@ -107,6 +124,13 @@ class SharedNetwork:
             inputs += self._law(dense, self._by_class(m) / self.class_even.astype(dtype))
         if 1 < self.count < model.size:
             inputs.append(own[1:4].ravel())
+        functions = [shared, own.ravel()]
+        if self.outlook.size:
+            ahead = outlook(t, self.times, self.outlook, dtype)
+            inputs.append(OUTLOOK_GAINS[0] * ahead)
+            functions.append(OUTLOOK_GAINS[1] * ahead)
+        if self.kinks.size:
+            functions.append(KINK_GAIN * kink_powers(self.kinks.astype(dtype) @ m))
         h = dense("in", jnp.concatenate(inputs), self.width)
         logs = dense("sharpness", jnp.zeros(0, dtype), self.depth * self.width)
         sharpness = jnp.exp(SHARPNESS_GAIN * logs).reshape(self.depth, self.width)
@@ -114,7 +138,7 @@ class SharedNetwork:
             h = h + dense(f"hidden{layer}", _swish(h, sharpness[layer]), self.width)
         paces = np.geomspace(1 / model.horizon, self.fastest, 4).astype(dtype)
         decays = terminal * model.fading(left) / (1 + paces * left)
-        basis = jnp.concatenate([0.3 * decays, self.scale * shared, self.scale * own.ravel()])
+        basis = jnp.concatenate([0.3 * decays, *(self.scale * x for x in functions)])
         ramp = self.fastest * left / (1 + self.fastest * left)
         coefficients = dense("out", OUTPUT_GAIN * _swish(h, sharpness[0]), len(basis))
         return decays[2] + ramp * (coefficients @ basis)
@@ -123,9 +147,18 @@ class SharedNetwork:
         if name == "logits":
             logits = 1.5 * rng.normal(size=(self.count + 1, self.log_sums))
             logits[-1] = np.linspace(-9, -1, self.log_sums)
+            self._seed_traces(logits[:, : self.log_sums // 2])
             return logits.reshape(shape) / LOGIT_GAIN
         spread = {"in": 0.2, "out": 0.0, "sharpness": 0.0}.get(name, 0.5 / shape[0] ** 0.5)
         return spread * rng.normal(size=shape)
+
+    def _seed_traces(self, logits: np.ndarray) -> None:
+        """Sums over the sets that grow from traces, with floors from the least trace up."""
+        sets = [np.take(self.classes, members) for members in self.growing]
+        floors = np.linspace(np.log(LEAST_TRACE) - 2, -7, -(-logits.shape[1] // max(len(sets), 1)))
+        for column, (floor, members) in zip(logits.T, product(floors, sets), strict=False):
+            column[np.setdiff1d(range(self.count), members)] = floor - 15
+            column[-1] = floor
 
     def _by_class(self, x: Array) -> Array:
         if self.count == self.model.size:

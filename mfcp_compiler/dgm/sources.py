@@ -29,7 +29,7 @@ class Source(Protocol):
     def tasks(self, phi: ValueFunction, rng: Generator) -> list[Callable[[], Any]]:
         """Work towards later draws, which may run beside the steps."""
 
-    def absorb(self, results: list[Any], rng: Generator) -> None: ...
+    def absorb(self, results: list[Any]) -> None: ...
 
     def gap(self, phi: ValueFunction) -> float:
         """Between phi and the cost that its feedback pays, relative to V. 0 if not measured."""
@@ -59,7 +59,7 @@ class UniformPoints:
     def tasks(self, phi: ValueFunction, rng: Generator) -> list[Callable[[], Any]]:
         return []
 
-    def absorb(self, results: list[Any], rng: Generator) -> None:
+    def absorb(self, results: list[Any]) -> None:
         pass
 
     def gap(self, phi: ValueFunction) -> float:

@@ -70,7 +70,7 @@ class Stage:
             return self.program(*self._arguments(phi, schedule, refresh, for_steps))
 
         step, *results = side_by_side([steps, *self.source.tasks(phi, for_source)])
-        self.source.absorb(results, for_source)
+        self.source.absorb(results)
         self.memory = step.memory
         return step
 

@@ -13,11 +13,10 @@ from mfcp_compiler.dgm.networks import (
     NETWORKS,
     ValueFunction,
     initial_weights,
-    network_from_data,
     network_to_data,
 )
 from mfcp_compiler.dgm.presets import PRESETS
-from mfcp_compiler.dgm.scales import Scales, measure_scales
+from mfcp_compiler.dgm.scales import Scales, survey
 from mfcp_compiler.dgm.settings import Settings
 from mfcp_compiler.dgm.stage import Stage, optimisers_of
 from mfcp_compiler.dgm.stepping import Schedule
@@ -52,11 +51,11 @@ class Trainer:
         resumed, start = bool(start and not start.finished), start or _first(inspector, settings)
         record = deepcopy(start.record)
         self.state, self.history = TrainingState(**record["state"]), start.arrays["history"]
-        network = network_from_data(model, record["network"])
+        network = start.network(model)
         self.phi = ValueFunction(start.group("weights"), network)
         self.best = ValueFunction(start.group("best") or self.phi.weights, network)
         scales = Scales(**record["scales"])
-        self.context = Context(inspector, scales, settings, start.visited, self.state.sizes)
+        self.context = Context(inspector, scales, settings, self.state.sizes)
         self.stages = {x: Stage(x, settings, self.context, self.phi) for x in self.state.optimisers}
         first, *others = (stage.operations for stage in self.stages.values())
         if others and not resumed and others[0] > DEAREST_TRIAL * first:
@@ -104,9 +103,8 @@ class Trainer:
         if not self.state.finished:
             groups = {"weights": self.phi.weights, "best": self.best.weights}
             groups |= {name: _numbered(self.stages[name]) for name in self.state.optimisers}
-        record = _record(self.settings, self.context.scales, self.phi.network, self.state)
-        arrays = _arrays(groups, self.history, self.context.visited)
-        return Checkpoint(record | {"budget": budget}, arrays)
+        record = _record(self.settings, self.context.scales, self.state) | {"budget": budget}
+        return _checkpoint(record, self.phi.network, groups, self.history)
 
     def _generator(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, self.state.steps, purpose])
@@ -118,26 +116,31 @@ class Trainer:
 
 
 def _first(inspector: Inspector, settings: Settings) -> Checkpoint:
-    model, scales = inspector.model, measure_scales(inspector)
+    model, (scales, signals) = inspector.model, survey(inspector)
     kind = settings.network or PRESETS[settings.method].network
-    network = NETWORKS[kind].sized(model, scales, settings.width)
-    weights = initial_weights(network, np.random.default_rng(settings.seed))
-    return Checkpoint(
-        _record(settings, scales, network, TrainingState(optimisers_of(settings))),
-        _arrays({"weights": weights}, np.zeros((0, len(HISTORY))), np.zeros((0, model.size))),
+    network = NETWORKS[kind].sized(model, scales, signals, settings.width)
+    return _checkpoint(
+        _record(settings, scales, TrainingState(optimisers_of(settings))),
+        network,
+        {"weights": initial_weights(network, np.random.default_rng(settings.seed))},
+        np.zeros((0, len(HISTORY))),
     )
 
 
-def _record(settings: Settings, scales: Scales, network: Any, state: TrainingState) -> dict:
-    parts = {"settings": asdict(settings), "scales": asdict(scales), "state": asdict(state)}
-    return parts | {"network": network_to_data(network)}
+def _record(settings: Settings, scales: Scales, state: TrainingState) -> dict:
+    return {"settings": asdict(settings), "scales": asdict(scales), "state": asdict(state)}
 
 
-def _arrays(groups: dict[str, dict], history: np.ndarray, visited: np.ndarray) -> dict:
+def _checkpoint(
+    record: dict, network: Any, groups: dict[str, dict], history: np.ndarray
+) -> Checkpoint:
+    sizes, tables = network_to_data(network)
     arrays = {
-        f"{name}.{k}": np.array(x) for name, group in groups.items() for k, x in group.items()
+        f"{name}.{k}": np.array(x)
+        for name, group in (groups | {"network": tables}).items()
+        for k, x in group.items()
     }
-    return arrays | {"history": history, "visited": visited}
+    return Checkpoint(record | {"network": sizes}, arrays | {"history": history})
 
 
 def _numbered(stage: Stage) -> dict[str, Any]:

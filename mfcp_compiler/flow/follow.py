@@ -19,7 +19,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.model.batches import on_threads
+from mfcp_compiler.model.batches import obey_interrupt, on_threads, padded
 from mfcp_compiler.model.model import Model, Policy
 
 _STAGES = np.array(
@@ -85,19 +85,21 @@ def follow(
     *,
     tolerance: float = 1e-10,
     at: Sequence[float] = (),
+    patience: int = 1,
 ) -> Flow:
     """Follow `policy` from the law m at time t to the horizon, landing on each time in `at`.
 
     A policy that is a `jax.tree_util.Partial` is compiled once for all values of its arguments.
-    Where it chatters the tolerance is loosened, and the error comes from a second, coarser flow.
+    While it chatters the tolerance is loosened, to keep the steps to some thousands times
+    `patience`. The error then comes from a second, coarser flow.
     """
     t, law = checked_start(model, t, m)
     policy = policy if isinstance(policy, Partial) else Partial(policy)
-    stops = [float(s) for s in np.union1d(model.timeline.nodes(t), at) if t < s <= model.horizon]
-    flow, reached = _integrate(model, policy, t, law, stops, tolerance)
+    stops = np.union1d(model.timeline.nodes(t), np.clip(at, t, model.horizon))
+    flow, reached = _integrate(model, policy, law, stops, tolerance, patience)
     if reached == tolerance or np.isnan(flow.cost):
         return flow
-    coarse, _ = _integrate(model, policy, t, law, stops, 4 * reached)
+    coarse, _ = _integrate(model, policy, law, stops, 4 * reached, patience)
     return replace(
         flow,
         error=max(2 * abs(flow.cost - coarse.cost), flow.error / 10),
@@ -109,7 +111,7 @@ def follow_all(
     model: Model, policy: Policy, t: np.ndarray, m: np.ndarray, *, tolerance: float = 1e-10
 ) -> list[Flow]:
     """The flows from the times t (n,) and the laws m (n, d)."""
-    return on_threads(partial(follow, model, policy, tolerance=tolerance), t, m)
+    return list(on_threads(partial(follow, model, policy, tolerance=tolerance), t, m))
 
 
 def checked_start(model: Model, t: float, m: ArrayLike) -> tuple[float, np.ndarray]:
@@ -130,32 +132,56 @@ class _State(NamedTuple):
     """The law, the running terms paid so far, and the time spent outside the bounds."""
 
 
+@dataclass
+class _Pace:
+    """Loosens the tolerance while a flow crawls, and tightens it again once the flow runs."""
+
+    asked: float
+    allowed: float
+    """Steps, for the whole flow."""
+    span: float
+    tried: int = 0
+    loosened: int = 0
+
+    def __post_init__(self) -> None:
+        self.tolerance = self.loosest = self.asked
+
+    def note(self, steps: int, passed: float, left: float) -> None:
+        self.tried += steps
+        if 2 * self.allowed * passed < steps * left:
+            if self.tried > self.allowed + _BURST * self.loosened:
+                self.tolerance = max(self.tolerance, min(3 * self.tolerance, _LOOSEST))
+                self.loosened, self.loosest = self.loosened + 1, max(self.loosest, self.tolerance)
+        elif self.allowed * passed > 2 * steps * self.span:
+            self.tolerance = max(self.tolerance / 3, self.asked)
+
+
 def _integrate(
-    model: Model, policy: Partial, start: float, m: np.ndarray, stops: list[float], tolerance: float
+    model: Model, policy: Partial, m: np.ndarray, stops: np.ndarray, asked: float, patience: int
 ) -> tuple[Flow, float]:
-    """The flow, and the tolerance that it ended with."""
-    names, d = term_names(model), model.size
+    """The flow from the first of the stops, and the loosest tolerance that it needed."""
+    names, d, start = term_names(model), model.size, float(stops[0])
     state = _State(
         np.float64(start),
         np.float64((model.horizon - start) / _FEWEST_STEPS),
         np.concatenate([m, np.zeros(len(names) + 1)]),
     )
     bounds = jax.device_put((model.lower, model.upper))
-    patience = int(np.clip(2e8 / max(1, model.lower.size) / 6, 4 * _BURST, 16 * _BURST))
-    times, laws, tried, loosened, failure = [np.array([start])], [m[None]], 0, 0, ""
-    for stop in stops:
-        while state.t < stop and not failure:
-            before = state.t
-            burst = _advance(model, policy, bounds, start, stop, tolerance, state)
-            state, count, burst_times, burst_laws = jax.device_get(burst)
-            taken = np.diff(burst_times[:count], prepend=before) > 0
-            times.append(burst_times[:count][taken])
-            laws.append(np.maximum(burst_laws[:count][taken], 0))
-            tried += count * (state.t < stop)
-            crawling = (state.t - before) * 2 * patience < count * (model.horizon - state.t)
-            if state.t < stop and crawling and tried > patience + _BURST * loosened:
-                tolerance, loosened = max(tolerance, min(3 * tolerance, _LOOSEST)), loosened + 1
-            failure = _failure(state, tried)
+    usual = np.clip(2e8 / max(1, model.lower.size) / 6, 4 * _BURST, 16 * _BURST)
+    allowed = min(patience * usual, usual + patience * 1e6 / model.entries) + 3 * len(stops)
+    pace = _Pace(asked, allowed, model.horizon - start)
+    times, laws, failure = [stops[:1]], [m[None]], ""
+    while state.t < model.horizon and not failure:
+        obey_interrupt()
+        before = state.t
+        ahead = padded(stops[stops.searchsorted(before, "right") :], _BURST)
+        burst = _advance(model, policy, bounds, start, ahead, pace.tolerance, state)
+        state, count, burst_times, burst_laws = jax.device_get(burst)
+        taken = np.diff(burst_times[:count], prepend=before) > 0
+        times.append(burst_times[:count][taken])
+        laws.append(np.maximum(burst_laws[:count][taken], 0))
+        pace.note(count, state.t - before, model.horizon - state.t)
+        failure = _failure(state, pace)
     if state.y[-1] > 0:
         raise ProblemError("the policy leaves the bounds of the controls.")
     terminal = model.fading(model.horizon - start) * float(
@@ -163,16 +189,16 @@ def _integrate(
     )
     paid = np.append(state.y[d:-1], terminal) * (np.nan if failure else 1)
     terms = dict(zip([*names, "terminal"], paid.tolist(), strict=True))
-    error = 10 * tolerance * float(np.abs(paid).sum())
+    error = 10 * pace.loosest * float(np.abs(paid).sum())
     reason = failure or "reached the horizon"
-    return Flow(np.hstack(times), np.vstack(laws), terms, error, reason, policy), tolerance
+    return Flow(np.hstack(times), np.vstack(laws), terms, error, reason, policy), pace.loosest
 
 
-def _failure(state: _State, tried: int) -> str:
+def _failure(state: _State, pace: _Pace) -> str:
     if not state.step > 0:
         return f"the control, a rate or a cost is not finite at t = {state.t:.6g}"
-    if tried > _MOST_STEPS:
-        return f"the flow is too stiff: {_MOST_STEPS} steps reached only t = {state.t:.6g}"
+    if pace.tried > _MOST_STEPS + 20 * pace.allowed:
+        return f"the flow is too stiff: {pace.tried} steps reached only t = {state.t:.6g}"
     return ""
 
 
@@ -197,15 +223,15 @@ def _advance(
     policy: Partial,
     bounds: tuple[Array, Array],
     start: Array,
-    stop: Array,
+    stops: Array,
     tolerance: Array,
     state: _State,
 ) -> tuple[_State, Array, Array, Array]:
-    """Try up to `_BURST` steps towards `stop`. Returns their count, and t and m after each."""
+    """Try up to `_BURST` steps, landing on `stops`. Returns their count, and t and m after each."""
     d, span = model.size, model.horizon - start
     tiny = 1e-14 * model.horizon
 
-    def field(t: Array, y: Array) -> Array:
+    def field(stop: Array, t: Array, y: Array) -> Array:
         t, m = jnp.minimum(t, stop - tiny), jnp.maximum(y[:d], 0)  # data may jump at `stop`
         u, outside = admissible(policy(t, m), *bounds)
         here = model.field(t, m, u)
@@ -214,8 +240,9 @@ def _advance(
 
     def attempt(carry: tuple) -> tuple:
         (t, step, y), count, times, laws = carry
+        stop = jnp.where(stops > t, stops, model.horizon).min()
         h = jnp.minimum(jnp.minimum(step, span / _FEWEST_STEPS + tiny), stop - t)
-        new, error = _cash_karp(field, t, y, h)
+        new, error = _cash_karp(partial(field, stop), t, y, h)
         ratio = _error_size(y, new, error, d) / tolerance
         finite = jnp.isfinite(ratio) & jnp.isfinite(new).all()
         taken = finite & ((ratio <= 1) | (h <= tiny))
@@ -227,7 +254,7 @@ def _advance(
         return _State(t, step, y), count + 1, times.at[count].set(t), laws.at[count].set(y[:d])
 
     return jax.lax.while_loop(
-        lambda carry: (carry[0].t < stop) & (carry[0].step > 0) & (carry[1] < _BURST),
+        lambda carry: (carry[0].t < model.horizon) & (carry[0].step > 0) & (carry[1] < _BURST),
         attempt,
         (state, jnp.array(0), jnp.zeros(_BURST), jnp.zeros((_BURST, d))),
     )

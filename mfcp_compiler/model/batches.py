@@ -1,8 +1,9 @@
 """Work on any number of points with programs compiled for one number of them."""
 
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 _Result = TypeVar("_Result")
+_worker = threading.local()
 
 
 def padded(rows: np.ndarray, count: int) -> np.ndarray:
@@ -32,10 +34,21 @@ def in_batches(function: Callable[..., Any], size: int, *columns: np.ndarray) ->
     return whole
 
 
-def on_threads(function: Callable[..., _Result], *columns: Iterable) -> list[_Result]:
-    """`map` for work that is spent in compiled code. An interrupt drops the work not yet begun."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        return list(pool.map(function, *columns))
+def on_threads(function: Callable[..., _Result], *columns: Iterable) -> Iterator[_Result]:
+    """`map` for work that is spent in compiled code. An interrupt ends it at `obey_interrupt`."""
+    ended = threading.Event()
+    workers = min(os.cpu_count() or 1, 4)
+    with ThreadPoolExecutor(workers, "", setattr, (_worker, "ended", ended)) as pool:
+        try:
+            yield from pool.map(function, *columns)
+        finally:
+            ended.set()
+
+
+def obey_interrupt() -> None:
+    """Only the main thread hears Ctrl-C, so long work on another must ask."""
+    if hasattr(_worker, "ended") and _worker.ended.is_set():
+        raise CancelledError
 
 
 @custom_vmap

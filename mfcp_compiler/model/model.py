@@ -98,6 +98,8 @@ class Model:
     """For each state a label. Swapping two states with one label changes neither H nor G."""
     smoothing: Callable[[Array], Mapping[str, Any]] | None = None
     """A width, at most 1 -> the rates and costs, with steps and kinks in m rounded off that far."""
+    kinks: Callable[[], np.ndarray] | None = None
+    """() -> rows a, (k, d), such that a cost or a rate jumps or bends where a . m = 0."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """The numbers that the `Bound` functions among the fields read."""
 
@@ -146,6 +148,10 @@ class Model:
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self.horizon, self.jumps)
+
+    @cached_property
+    def kink_planes(self) -> np.ndarray:
+        return self.kinks() if self.kinks else np.zeros((0, self.size))
 
     @cached_property
     def control_labels(self) -> tuple[str, ...]:

@@ -13,8 +13,10 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.model.graph import Graph
 
-KINDS = ("uniform", "face", "vertex", "blend")
-"""A blend lies anywhere from the centre of the simplex out to its faces and vertices."""
+KINDS = ("uniform", "face", "vertex", "blend", "trace")
+"""A blend lies anywhere from the centre of the simplex out to its faces and vertices. A trace lies
+just off a face."""
+LEAST_TRACE = 1e-10
 
 
 class StateSpace:
@@ -62,11 +64,16 @@ class StateSpace:
         return self._pull_inside(rng, m)
 
     def near_initial(self, rng: np.random.Generator, others: np.ndarray) -> np.ndarray:
-        """Laws at every distance from `initial`, each on the way to one of `others`, (n, d)."""
-        n = len(others)
-        share = 10 ** rng.uniform(-4, 0, (n, 1))
+        """Laws at every distance from `initial`, each on the way to one of `others`, (n, d).
+
+        In some, the states that `initial` leaves nearly empty are emptier still.
+        """
+        n, least = len(others), self.initial.min(initial=1e-3, where=self.initial > LEAST_TRACE)
+        share = (least / 10) ** rng.random((n, 1))
+        thin = (self.initial < self.even / 10)[None] & (rng.random((n, 1)) < 0.25)
         blur = np.exp(0.7 * rng.random((n, 1)) * rng.normal(size=others.shape))
-        m = self.project((1 - share) * self.initial[None] * blur + share * others)
+        m = (1 - share) * self.initial[None] * blur + share * others
+        m = self.project(m * np.where(thin, 1e-5 ** rng.random((n, 1)), 1))
         return np.where(self.in_domain(m)[:, None], m, others)
 
     def _by_component(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
@@ -86,6 +93,9 @@ class StateSpace:
         weights = rng.exponential(size=(n, d))
         if kind == "uniform":
             return self.project(weights)
+        if kind == "trace":
+            trace = 1e-2 * (1e2 * LEAST_TRACE) ** rng.random((n, 1)) * weights
+            return self.project(self._propose(rng, n, "face") + trace)
         rank = rng.random((n, d))
         rank /= self._by_component(np.maximum, rank).take(self.component, axis=1)
         largest = np.bincount(self.component).max()

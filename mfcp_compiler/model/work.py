@@ -14,7 +14,7 @@ SECONDS = 1e-10
 _TURNS = 8
 """Of a `while_loop` about which nothing is said."""
 _COSTS = {
-    **dict.fromkeys(["broadcast_in_dim", "convert_element_type", "reshape", "squeeze"], 0),
+    **dict.fromkeys(["broadcast_in_dim", "convert_element_type", "reshape", "slice", "squeeze"], 0),
     **dict.fromkeys(["div", "sqrt", "rsqrt", "exp", "tanh", "logistic", "gather"], 4),
     **dict.fromkeys(["scatter", "scatter-add"], 8),
     **dict.fromkeys(["log", "log1p", "sin", "cos", "tan", "rem"], 40),
@@ -43,7 +43,7 @@ def _count(jaxpr: Jaxpr) -> float:
             turns = int(said[-1] if said else _TURNS) if name == "while" else 1
             total += step.params.get("length", turns) * sum(map(_count, inner))
         else:
-            read = [] if name == "gather" else step.invars
+            read = [] if name in ("gather", "dynamic_slice") else step.invars
             total += _COSTS.get(name, 1) * max(map(_size, [*read, *step.outvars]))
     return total
 

@@ -16,7 +16,7 @@ import scipy  # it loads each subpackage on first use, so training starts sooner
 from jax import Array
 
 from mfcp_compiler.model import Model
-from mfcp_compiler.model.batches import padded
+from mfcp_compiler.model.batches import obey_interrupt, padded
 
 MOST_STEPS = 200_000
 COARSEST, FINEST = 0.5, 0.02
@@ -131,6 +131,7 @@ class Transcription:
 
     def _sweep(self, controls: np.ndarray, direction: int) -> Iterator[tuple]:
         for first, cell, window in self._windows[::direction]:
+            obey_interrupt()
             yield first, cell, window, padded(controls[cell:], len(window.cells))
 
 

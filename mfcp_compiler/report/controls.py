@@ -102,7 +102,8 @@ def _most_varied(solution: Solution, cuts: list[Section]) -> np.ndarray:
     if len(everything) <= 4:
         return everything
     rng = np.random.default_rng(0)
-    rows = [(cut, rng.choice(np.flatnonzero(solution.region.contains(cut.m)), 16)) for cut in cuts]
+    insides = (np.flatnonzero(solution.region.contains(cut.t, cut.m)) for cut in cuts)
+    rows = [(cut, rng.choice(at, 16)) for cut, at in zip(cuts, insides, strict=True) if len(at)]
     u = np.vstack([_controls(solution, everything, cut.t[at], cut.m[at]) for cut, at in rows])
     return representatives(u, 3)
 

@@ -22,7 +22,7 @@ from mfcp_compiler.report.history import loss_chart
 from mfcp_compiler.report.mathml import mathml
 from mfcp_compiler.report.value import value_chart
 from mfcp_compiler.runs.solution import Solution
-from mfcp_compiler.verify.measurement import feedback
+from mfcp_compiler.verify.starts import feedback
 
 
 @dataclass(frozen=True)

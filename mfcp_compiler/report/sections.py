@@ -74,7 +74,7 @@ def sections(region: Region) -> tuple[list[Section], str]:
             return [strip], ""
     if whole and model.size == 3:
         triangles = [_triangle(region, share * model.horizon) for share in (0, 0.5, 0.95)]
-        if region.contains(triangles[0].m).mean() > 0.02:
+        if max(region.contains(cut.t, cut.m).mean() for cut in triangles) > 0.02:
             return triangles, " Each corner is the law with all its mass in that state."
     strips = (_strip(region, title, model.initial, end, "s") for title, end in _lines(region))
     found = list(islice(filter(None, strips), 3))
@@ -87,7 +87,7 @@ def on_region(
 ) -> np.ndarray:
     """quantity(t, m) at the points (n,), (n, d) inside the trained region, and NaN elsewhere."""
     values = np.full((len(t), *shape), np.nan)
-    inside = region.contains(m)
+    inside = region.contains(t, m)
     if inside.any():
         values[inside] = quantity(t[inside], m[inside])
     return values
@@ -120,9 +120,9 @@ def _lines(region: Region) -> Iterator[tuple[str, np.ndarray]]:
 def _strip(
     region: Region, title: str, start: np.ndarray, end: np.ndarray, across: str
 ) -> Section | None:
-    """All times, over the part of a line of laws that is in the region. None if it has none."""
+    """All times, over the part of a line that is in the region at first. None if it has none."""
     s = np.linspace(0, 1, 257)
-    inside = s[region.contains(np.outer(1 - s, start) + np.outer(s, end))]
+    inside = s[region.contains(0 * s, np.outer(1 - s, start) + np.outer(s, end))]
     if len(inside) < 2 or np.allclose(start, end):
         return None
     shares = np.linspace(inside[0], inside[-1], _nodes(region))

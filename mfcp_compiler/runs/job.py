@@ -4,10 +4,11 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from mfcp_compiler.dgm import Checkpoint, Settings
-from mfcp_compiler.dgm.budget import GOAL
+from mfcp_compiler.dgm.budget import GOAL, ORDINARY
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
-from mfcp_compiler.verify.measurement import short_seconds
+from mfcp_compiler.model.work import SECONDS
+from mfcp_compiler.verify.measurement import COMPILING, short_seconds
 
 ACCEPT = 1e-2
 """The error up to which a run is accepted, unless the user says otherwise."""
@@ -65,11 +66,9 @@ class Job:
         return Attempt(replace(self.settings, steps=steps, seconds=seconds), trainings, goal)
 
     def measuring_seconds(self, model: Model, last: Checkpoint) -> float:
-        """The size of the closing verification. It reads no clock, so the verdict repeats."""
-        usual = short_seconds(model)
-        if self.settings.steps is not None:
-            usual *= min(1, 4 * last.budget.spent.trainings)
-        return min(usual, (self.settings.seconds or 4 * usual) / 4)
+        """The size of the closing verification. It goes by work, so the verdict repeats."""
+        trained = self.settings.seconds or last.budget.spent.trainings * ORDINARY * SECONDS / 2
+        return min(short_seconds(model), COMPILING + trained / 2)
 
 
 def require_threshold(accept: float) -> None:

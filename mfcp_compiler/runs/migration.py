@@ -15,7 +15,7 @@ def checkpoint_of(record: Record, archives: dict[str, Arrays]) -> Checkpoint:
         training = training | {"recipe": training["recipe"] | _features_of_1(training["survey"])}
     if record["format"] < 3:
         training = _training_of_2(training, archives["fingerprint"]["times of jumps"].tolist())
-        kept = ("weights", "best", "history", "visited")
+        kept = ("weights", "best", "history")
         arrays = {name: x for name, x in arrays.items() if name.partition(".")[0] in kept}
     return Checkpoint(training, arrays)
 
@@ -41,7 +41,8 @@ def _training_of_2(training: Record, jumps: list[float]) -> Record:
     spent = Amount(*(tally[name] - tally[f"round_{name}"] for name in ("steps", "seconds")))
     return {
         "settings": settings,
-        "scales": {"value": tally["scale"]} | {x: survey[x] for x in ("fastest", "terminal")},
+        "scales": {"value": tally["scale"], "landmarks": jumps, "growing": []}
+        | {x: survey[x] for x in ("fastest", "terminal")},
         "network": network,
         "state": asdict(TrainingState([recipe["optimiser"]], **state)),
         "budget": asdict(Budget(settings["steps"], settings["seconds"], None, None, spent)),

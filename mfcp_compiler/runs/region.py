@@ -7,40 +7,47 @@ import numpy as np
 import scipy  # it loads each subpackage on first use, so training starts sooner
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.model import Model
+from mfcp_compiler.flow.follow import follow_all
+from mfcp_compiler.model import Model, Policy
+from mfcp_compiler.model.state_space import KINDS
 
 _ROUNDING = 1e-4
 """How far a typed law may miss a conserved mass, or the boundary of the domain."""
-_NEIGHBOURS = 32
-_REACH = (0.05, 0.15)
-"""The least and the most distance from a visited law that still counts as on its flow."""
+_FLOWS = 256
+_POINTS = 48
+"""On each flow."""
+_NEIGHBOURS = 24
+_REACH = (0.03, 0.1)
+"""The least and the most distance, between roots of laws, from a point on a flow that counts."""
+_PASSING = 0.5
+"""The distance that the horizon counts for."""
 
 
 class Region:
-    """`visited` (n, d) samples the laws outside the domain on the flows that training followed."""
+    """Outside the domain it is known from a sample of the flows of `policy`."""
 
-    def __init__(self, model: Model, visited: np.ndarray) -> None:
-        self.model = model
-        self.starts = model.state_space
-        self.visited = np.reshape(visited, (-1, model.size))
+    def __init__(self, model: Model, policy: Policy) -> None:
+        self.model, self.policy, self.starts = model, policy, model.state_space
 
-    def contains(self, m: np.ndarray) -> np.ndarray:
-        """(n, d) -> (n,) bool."""
+    def contains(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
+        """(n,), (n, d) -> (n,) bool."""
         inside = np.asarray(~self._wrong_blocks(m).any(axis=1))
         strays = inside & ~self.starts.in_domain(m)
         if strays.any():
-            inside[strays] = self._on_a_flow(m[strays]) | self._on_the_boundary(m[strays])
+            strays[strays] = ~self._on_the_boundary(m[strays])
+        if strays.any():
+            inside[strays] = self._on_a_flow(t[strays], m[strays])
         return inside
 
-    def require(self, m: np.ndarray) -> None:
-        """Raise for the first of the laws (n, d) that lies outside, with the cause."""
-        outside = np.flatnonzero(~self.contains(m))
+    def require(self, t: np.ndarray, m: np.ndarray) -> None:
+        """Raise for the first of the points that lies outside, with the cause."""
+        outside = np.flatnonzero(~self.contains(t, m))
         if not len(outside):
             return
-        law = m[outside[0]]
-        which = f"point {outside[0] + 1} of {len(m)}" if len(m) > 1 else "this law"
+        why = self._why(t[outside[0]], m[outside[0]])
+        which = f"point {outside[0] + 1} of {len(m)}" if len(m) > 1 else "this point"
         others = f" {len(outside)} points are outside in all." if len(outside) > 1 else ""
-        raise ProblemError(f"{which} is outside the trained region: {self._why(law)}{others}")
+        raise ProblemError(f"{which} is outside the trained region: {why}{others}")
 
     def describe(self) -> dict[str, Any]:
         """The region as JSON-able data, for a run's record."""
@@ -57,7 +64,6 @@ class Region:
                 for block, mass in enumerate(masses)
             ],
             "domain": self.model.domain is not None,
-            "visited": len(self.visited),
         }
 
     def _members(self, block: int) -> list[str]:
@@ -66,11 +72,11 @@ class Region:
     def _wrong_blocks(self, m: np.ndarray) -> np.ndarray:
         return np.abs(self.starts.component_masses(m) - self.starts.masses[None]) > _ROUNDING
 
-    def _why(self, law: np.ndarray) -> str:
+    def _why(self, t: float, law: np.ndarray) -> str:
         wrong = np.flatnonzero(self._wrong_blocks(law[None])[0])
         if not len(wrong):
             return (
-                "it is outside `domain`, and no flow from inside it came near. "
+                f"it is outside `domain`, and no flow from inside it comes near at t = {t:g}. "
                 "Widen `domain` and train again, or use `plan` for this one start."
             )
         block = wrong[0]
@@ -84,15 +90,27 @@ class Region:
 
     @cached_property
     def _cloud(self) -> tuple["scipy.spatial.KDTree", np.ndarray]:
-        """The visited laws, and how far each speaks for: about the gap to neighbouring flows."""
-        laws = np.unique(np.vstack([self.visited, self.model.initial[None]]), axis=0)
-        tree = scipy.spatial.KDTree(laws)
-        gaps = tree.query(laws, k=[min(_NEIGHBOURS, len(laws) // 8) + 1])[0][:, 0]
-        return tree, np.clip(gaps, *_REACH)
+        """Points on flows, and how far each speaks for: about the gap to neighbouring flows."""
+        model, rng = self.model, np.random.default_rng(0)
+        n = int(np.clip(2**12 * _FLOWS // model.entries, 20, _FLOWS)) // len(KINDS)
+        m = np.vstack([model.initial, *(self.starts.draw(rng, n, kind) for kind in KINDS)])
+        m[1::4] = self.starts.near_initial(rng, m[1::4])
+        t = model.horizon * np.append(0, rng.uniform(-0.4, 1, len(m) - 1).clip(0))
+        points = []
+        for k, flow in enumerate(follow_all(model, self.policy, t, m, tolerance=1e-5)):
+            steps = np.linspace(0, len(flow.times) - 1, _POINTS * (1 if k else 8))
+            times = np.interp(steps, np.arange(len(flow.times)), flow.times)
+            points.append(self._placed(times, flow.laws_at(times)))
+        tree = scipy.spatial.KDTree(np.vstack(points))
+        return tree, np.clip(tree.query(tree.data, k=[_NEIGHBOURS])[0][:, 0], *_REACH)
 
-    def _on_a_flow(self, m: np.ndarray) -> np.ndarray:
+    def _placed(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
+        """A small mass may matter as much as a large one, so laws are compared by their roots."""
+        return np.column_stack([_PASSING * t / self.model.horizon, np.sqrt(np.maximum(m, 0))])
+
+    def _on_a_flow(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
         tree, reach = self._cloud
-        distance, nearest = tree.query(m)
+        distance, nearest = tree.query(self._placed(t, m))
         return distance <= reach[nearest]
 
     @cached_property

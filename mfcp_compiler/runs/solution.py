@@ -24,6 +24,7 @@ from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_r
 from mfcp_compiler.runs.migration import checkpoint_of
 from mfcp_compiler.runs.region import Region
 from mfcp_compiler.tables import checked_points
+from mfcp_compiler.verify.starts import feedback
 from mfcp_compiler.verify.verdict import Verdict
 
 Law = ArrayLike | Mapping[str, float] | str
@@ -52,7 +53,7 @@ class Solution:
 
     @cached_property
     def region(self) -> Region:
-        return Region(self.model, self.checkpoint.visited)
+        return Region(self.model, feedback(self.network))
 
     def value(self, t: ArrayLike, m: Law) -> Any:
         """V: a float, or (n,)."""
@@ -87,7 +88,7 @@ class Solution:
         times, laws = checked_points(t, m, self.model.states, self.model.horizon)
         single = laws.ndim == 1
         times, laws = np.atleast_1d(times), np.atleast_2d(laws)
-        self.region.require(laws)
+        self.region.require(times, laws)
         most = max(1, CHUNK // max(numbers, 32 * self.model.size))
         size = next((n for n in (1, 16, 256) if len(times) <= n <= most), min(most, 4096))
         batch = in_batches(partial(self._batched, quantity, self.network), size, times, laws)

@@ -1,5 +1,6 @@
 """How far a value function is from the truth, and whether that is near enough."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -98,18 +99,22 @@ class Evidence:
     """The cost of doing nothing, wherever `weight` is not 0."""
     weight: np.ndarray
     """How many points this one stands for; 0 where `best` is only `paid` again."""
+    sampled: int
+    """The first so many were drawn. The rest were sought, and count only for the worst error."""
 
     def verdict(self, accept: float, source: str) -> Verdict:
         """Where only some points were planned from, the larger of two estimates of the error."""
-        known = self.weight > 0
-        scale = error_scales(self.best, self._typical(known))
+        drawn = np.arange(len(self.t)) < self.sampled
+        known = drawn & (self.weight > 0)
+        typical = self._typical(known)
+        scale = error_scales(self.best, typical)
 
         def mean(x: np.ndarray) -> float:
             return float(np.average(x[known], weights=self.weight[known]))
 
         with np.errstate(all="ignore"):
-            error = self._errors(known, scale)
-            value_error = np.sqrt(np.maximum(np.mean(error**2), mean(error**2)))
+            error = self._errors(mean, scale)
+            value_error = np.sqrt(np.maximum(np.mean(error[drawn] ** 2), mean(error**2)))
             lost = self.paid - self.best
             regret = mean(lost / scale) if np.isfinite(self.paid).all() else np.nan
             saving = mean(self.idle - self.best)
@@ -122,11 +127,11 @@ class Evidence:
             accepted=False,
             accept=float(accept),
             points=len(error),
-            planned=int(known.sum()) if source == "samples" else 0,
+            planned=int(np.count_nonzero(self.weight)) if source == "samples" else 0,
             source=source,
             initial_error=_measured(abs(error[at_initial][0])) if at_initial.any() else None,
             worst_point=self._point(int(np.abs(error).argmax())),
-            scale=_measured(self._typical(known)),
+            scale=_measured(typical),
         )
         return replace(measured, accepted=not measured.failures)
 
@@ -134,19 +139,20 @@ class Evidence:
         t, m = float(self.t[k]), self.m[k]
         return {"t": t, "m": m.tolist(), "where": self.model.describe(t, m)}
 
-    def _errors(self, known: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    def _errors(self, mean: Callable[[np.ndarray], float], scale: np.ndarray) -> np.ndarray:
         """A claim below what was paid may be right, with the feedback to blame.
 
         Where V is not known, such a gap is shared between them as it is where V is known.
         """
         error, gap = (self.claimed - self.best) / scale, (self.claimed - self.paid) / scale
-        blame = np.fmin(1, np.sqrt((self.weight @ error**2) / (self.weight @ gap**2)))
-        return np.where(known | (gap > 0), error, blame * gap)
+        blame = np.fmin(1, np.sqrt(np.divide(mean(error**2), mean(gap**2))))
+        return np.where((self.weight > 0) | (gap > 0), error, blame * gap)
 
     def _typical(self, known: np.ndarray) -> float:
         """The median of |V|. Where V is not known, what was paid overstates it as elsewhere."""
         best, paid = np.median(np.abs([self.best[known], self.paid[known]]), axis=1)
-        return best if known.all() or not paid > 0 else best / paid * np.median(np.abs(self.paid))
+        usual = np.median(np.abs(self.paid[: self.sampled]))
+        return best if known.sum() == self.sampled or not paid > 0 else best / paid * usual
 
 
 def _measured(x: float) -> float | None:

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.dgm.scales import measure_scales
+from mfcp_compiler.dgm.scales import survey
 from mfcp_compiler.dgm.validity import Inspector
 from mfcp_compiler.model.state_space import KINDS
 
 
 def scales_of(model):
-    return measure_scales(Inspector(model))
+    return survey(Inspector(model))[0]
 
 
 def indexed(f, **keys):

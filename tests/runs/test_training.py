@@ -12,7 +12,7 @@ import mfcp_compiler as mfcp
 from mfcp_compiler.dgm.presets import PRESETS
 from mfcp_compiler.runs import training
 from mfcp_compiler.verify import measurement
-from mfcp_compiler.verify.measurement import Verdict
+from mfcp_compiler.verify.verdict import Verdict
 
 MODEL = poster(2)
 TINY = {"method": "poster", "batch": 8, "width": 3, "optimiser": "adam"}

@@ -27,6 +27,7 @@ def verify(
     accept: float = ACCEPT,
     seconds: float = 60,
     seed: int = 0,
+    on_progress: Callable[[float], None] = lambda share: None,
 ) -> Verdict:
     """Measure the error against a CSV of true values, or else against plans from fresh starts.
 
@@ -37,10 +38,14 @@ def verify(
     if reference is not None:
         t, m, values = read_reference(Path(reference), model.states, model.horizon)
         solution.region.require(t, m)
-        return measurement.verify_against(model, solution.network, t, m, values, accept=accept)
+        return measurement.verify_against(
+            model, solution.network, t, m, values, accept=accept, on_progress=on_progress
+        )
     if not 0 <= seconds < np.inf:
         raise ProblemError(f"seconds must be a finite number, at least 0; got {seconds}.")
-    return measurement.verify(model, solution.network, seconds=seconds, accept=accept, seed=seed)
+    return measurement.verify(
+        model, solution.network, seconds=seconds, accept=accept, seed=seed, on_progress=on_progress
+    )
 
 
 def plan(model: Model, t: float = 0.0, initial: Law | None = None) -> planning.Plan:

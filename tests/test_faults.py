@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import hand_models
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import mfcp_compiler as mfcp
+from mfcp_compiler import dgm
+from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.verify.measurement import verify
+from mfcp_compiler.verify.starts import feedback
 
 PEAK = {"t": [0, 99, 100, 101, 365], "values": [0, 0, 1, 0, 0], "interp": "linear"}
 
@@ -39,8 +43,7 @@ def epidemic(infection, **keys):
         states=["S", "I", "R"],
         controls={"u": [0, 0.5]},
         rates={"S -> I": infection, "I -> R": 0.25},
-        initial={"S": 0.99, "I": 0.01},
-        **keys,
+        **{"initial": {"S": 0.99, "I": 0.01}} | keys,
     )
 
 
@@ -135,7 +138,7 @@ def test_a_root_that_is_steep_at_the_start_is_no_stall():
 
 def test_a_crowd_is_brought_onto_its_target():
     best = mfcp.plan(mfcp.compile(mfcp.load("herding")))
-    assert best.cost == pytest.approx(4.675647, abs=1e-3)
+    assert abs(best.cost - 4.675647) < min(1e-3, best.error)
 
 
 def test_a_rate_that_empties_a_state_and_goes_on_is_refused():
@@ -146,3 +149,55 @@ def test_a_rate_that_empties_a_state_and_goes_on_is_refused():
     for command in (mfcp.plan, mfcp.train):
         with pytest.raises(mfcp.ProblemError, match="S -> V is infinite at t = "):
             command(model)
+
+
+def trained(model, steps):
+    return dgm.value_function(model, dgm.fit(model, dgm.Settings(steps=steps, optimiser="soap")))
+
+
+def test_one_busy_day_is_learned():
+    costs = {"all": "0.1 + 100 * c"}
+    keys = {"rates": {"A -> B": 0.01}, "f": costs, "parameters": {"c": PEAK}}
+    model = compiled(states=["A", "B"], T=365, **keys)
+    assert trained(model, 2000).value(0.0, model.initial) == pytest.approx(136.5, rel=1e-2)
+
+
+def test_an_epidemic_is_learned_from_one_case_in_a_billion():
+    costs = {"S -> I": 1, "all": "0.02 * u**2"}
+    model = epidemic("0.5 * (1 - u) * m[I]", T=100, f=costs, initial={"S": 1 - 1e-6, "I": 1e-6})
+    phi = trained(model, 2000)
+    values = [phi.value(0.0, np.array([1 - sick, sick, 0])) for sick in (1e-9, 0)]
+    assert values == pytest.approx([0.08504, 0], abs=2e-3)
+
+
+def test_a_year_of_hourly_prices_is_learned():
+    hours = np.arange(8760)
+    prices = 1 + 0.6 * np.sin(np.pi * hours / 12) + np.random.default_rng(0).normal(0, 0.2, 8760)
+    model = compiled(
+        states=["Empty", "Full"],
+        T=8760,
+        controls={"buy": [0, 1]},
+        rates={"Empty -> Full": "buy", "Full -> Empty": 0.15},
+        f={"Empty": "1 + price * buy + buy**2"},
+        parameters={"price": {"t": hours, "values": prices, "interp": "step"}},
+    )
+    extra = 0.0  # what an empty store costs more than a full one
+    true = 0.0
+    for price in prices.repeat(50)[::-1]:
+        buy = min(max((extra - price) / 2, 0), 1)
+        true += 0.15 * extra / 50
+        extra += (1 + (price - extra) * buy + buy**2 - 0.15 * extra) / 50
+    phi = trained(model, 3000)
+    assert phi.value(0.0, np.array([0.0, 1])) == pytest.approx(true, rel=2e-2)
+    flow = follow(model, feedback(phi), 0.0, [0, 1], tolerance=1e-4)
+    assert flow.cost == pytest.approx(true, rel=2e-3)
+
+
+def test_a_difference_that_shows_only_in_a_corner_is_kept_and_sought_out():
+    f = "Sum(a[j]**2 / 2, j) + 2 * m[i] + 500 * Max(Min(m[2], m[3]) - 0.2, 0)"
+    model = compiled(states=20, T=1, M=20, f=f, g="10 * m[i]")
+    assert len({model.classes[k] for k in (0, 2, 3)}) == 3
+    blind = trained(hand_models.poster(20), 300)
+    verdict = verify(model, blind, seconds=0)
+    assert verdict.worst_error > 0.3
+    assert min(verdict.worst_point["m"][2:4]) > 0.2

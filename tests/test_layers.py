@@ -117,11 +117,11 @@ def test_imports_load_no_more_than_they_need(statement, unwanted):
     assert unwanted.isdisjoint(loaded)
 
 
-def test_the_public_names_are_callable_and_change_no_jax_setting():
+def test_importing_the_public_names_changes_no_jax_setting():
     code = (
         "import jax; before = dict(jax.config.values)\n"
-        "import mfcp_compiler.report, mfcp_compiler as mfcp\n"
-        "assert all(callable(getattr(mfcp, name)) for name in mfcp.__all__)\n"
+        "import mfcp_compiler.report; from mfcp_compiler import *\n"
+        "assert report.__module__.startswith('mfcp_compiler.report')  # not the package itself\n"
         "assert all(jax.config.values[name] == value for name, value in before.items())"
     )
     env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}

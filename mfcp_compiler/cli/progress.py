@@ -12,10 +12,10 @@ from mfcp_compiler.cli.printing import note
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
-    """Yields `advance(share, detail)`. The package's log messages appear above the bar."""
+    """Yields `advance(share, detail, title)`. The package's log messages appear above the bar."""
     console = Console(stderr=True)
     bar = Progress(
-        TextColumn(title),
+        TextColumn("{task.fields[title]}"),
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
@@ -24,12 +24,12 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
         refresh_per_second=4,
         redirect_stdout=False,
     )
-    task = bar.add_task("compiling", total=None)
+    task = bar.add_task("compiling", total=None, title=title)
     last_tenth = -1
 
-    def advance(share: float, detail: str = "") -> None:
+    def advance(share: float, detail: str = "", title: str = title) -> None:
         nonlocal last_tenth
-        bar.update(task, total=1, completed=share, description=detail)
+        bar.update(task, total=1, completed=share, description=detail, title=title)
         if not console.is_interactive and int(10 * share) != last_tenth:
             last_tenth = int(10 * share)
             note(f"{title} {share:4.0%}  {detail}".rstrip())

@@ -47,9 +47,13 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Measure a run's true error."""
+    from mfcp_compiler.cli.progress import progress_bar
+
     solution = mfcp.load_run(run)
-    note(f"Measuring the error {'against the table' if reference else 'from fresh starts'}.")
-    verdict = mfcp.verify(solution, reference, accept=accept, seconds=seconds, seed=seed)
+    with progress_bar("Measuring the error") as advance:
+        verdict = mfcp.verify(
+            solution, reference, accept=accept, seconds=seconds, seed=seed, on_progress=advance
+        )
     show(as_json, asdict(verdict), str(verdict), passed=verdict.accepted)
 
 

@@ -1,6 +1,7 @@
 """The train command."""
 
 import shlex
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from mfcp_compiler.cli.printing import entries, note, show
 
 if TYPE_CHECKING:
     from mfcp_compiler.codegen import CompiledModel
+    from mfcp_compiler.dgm import Progress
 
 RUNS = Path("runs")
 
@@ -100,7 +102,7 @@ def train(
                 out=folder,
                 resume=resume,
                 overwrite=overwrite,
-                on_progress=lambda p: advance(p.share, f"step {p.step}, loss {p.loss:.2e}"),
+                on_progress=partial(_show_progress, advance),
                 on_finish=partial(_conclude, folder, figures, as_json) if writes else None,
                 method=method,
                 network=network,
@@ -119,6 +121,13 @@ def train(
             discard_if_unused(folder)
     if not (solution.verdict and solution.verdict.accepted):
         raise Exit(1)
+
+
+def _show_progress(advance: Callable[..., None], progress: "Progress") -> None:
+    if progress.measured is None:
+        advance(progress.share, f"step {progress.step}, loss {progress.loss:.2e}")
+    else:
+        advance(progress.measured, title="Measuring the error")
 
 
 def _join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

@@ -24,6 +24,14 @@ def clocks(t: Array, ends: np.ndarray, fastest: float, waves: int, dtype: Any) -
     return jnp.concatenate([2 * plain - 1, 3 * stretched - 1.5, *parts])
 
 
+def growths(left: Array, horizon: float, discount: float, dtype: Any) -> Array:
+    """What a steady cost adds up to over the time left, times a few waves over [0, T]."""
+    share = left / horizon
+    paid = jnp.expm1(-discount * left) / np.expm1(-discount * horizon) if discount else share
+    waves = _chebyshev((2 * share - 1).astype(dtype), 4)
+    return paid.astype(dtype) * jnp.stack(waves) / np.arange(1, 5, dtype=dtype) ** 2
+
+
 def outlook(t: Array, times: np.ndarray, parabolas: np.ndarray, dtype: Any) -> Array:
     """A parabola on each cell of `times`, in the share of the cell that has passed."""
     k = jnp.searchsorted(times[1:-1], t, side="right", method="scan_unrolled")

@@ -26,6 +26,8 @@ class Progress:
     share: float
     loss: float
     seconds: float
+    measured: float | None = None
+    """Once the steps are done, the share of the verdict's work."""
 
 
 def fit(

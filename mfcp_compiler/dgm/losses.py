@@ -26,6 +26,8 @@ STEEP = 2.0
 """A costate past this many times V counts relatively."""
 LEAST_MASS = 0.3
 """What an empty state's costate counts for, as a share of the even mass."""
+REACH = 500
+"""About how long a rollout is at most, times the fastest rate."""
 TRACE = 0.1
 """The mass below which a growing set counts as a trace."""
 TARGET_ROWS = 1 / 8
@@ -55,14 +57,17 @@ class Targets(NamedTuple):
 
 
 def weigh(model: Model, scales: Scales, typical: Array, node: Nodes) -> Targets:
-    """Below the size `typical` of V, errors count absolutely.
+    """Below the first size in `typical`, errors count absolutely.
+
+    Above the second a costate's do, and the cost to come fades if rollouts span little of T.
 
     A residual acts for the time left at most, and briefly where the equation's terms are large.
     A state's costate counts by the mass there, and a huge one counts relatively. In a set that
     grows from a trace, it is the slope in the logarithm of that set's mass that counts.
     """
     space, dtype, fastest = model.state_space, node.m.dtype, scales.fastest
-    size = jnp.abs(node.value) + typical.astype(dtype)
+    whole = jnp.abs(node.value) + typical[0].astype(dtype)
+    size = jnp.minimum(whole, typical[1].astype(dtype))
     span = 1 / (1 / ((model.horizon - node.t).astype(dtype) + 1 / fastest) + model.discount)
     costate = space.centred(node.costate, node.m)
     pace = jnp.abs(node.drift @ costate) + jnp.abs(node.cost) + size / span
@@ -71,7 +76,8 @@ def weigh(model: Model, scales: Scales, typical: Array, node: Nodes) -> Targets:
     if scales.growing:
         sets = np.array([np.isin(range(model.size), x) for x in scales.growing], dtype)
         steepness += (TRACE / (sets @ node.m + 1e-15)) ** 2 @ sets
-    weights = 1 / size, node.resolved**2 / pace, masses / steepness
+    level = jnp.maximum(size / whole, min(1, REACH / (fastest * model.horizon)) ** 2) / whole
+    weights = level, node.resolved**2 / pace, masses / steepness / (level * size) ** 2
     return Targets(node.t, node.m, node.value, costate, node.drift, node.cost, *weights)
 
 

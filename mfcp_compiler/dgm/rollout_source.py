@@ -59,6 +59,7 @@ class _Summary(NamedTuple):
     age: Any
     value: Any
     gap: Any
+    slope: Any
     valid: Any
     at_initial: Any
 
@@ -130,13 +131,14 @@ class Rollouts:
     def absorb(self, results: list[Any]) -> None:
         self.fronts = [result[0] for result in results]
         for _, summary, targets in results:
-            t, age, value, gap, valid, at_initial = map(np.ravel, jax.device_get(summary))
+            t, age, value, gap, slope, valid, at_initial = map(np.ravel, jax.device_get(summary))
             self._refuse_invalid(targets, age, valid)
             if not (usable := valid & np.isfinite(value)).any():
                 raise ProblemError("the Hamiltonian is not finite at any point of the rollouts.")
             self.buffer.add(targets, usable * (1 + age) ** -self.youth)
             self.context.note_values(value[usable & (age == 0)], value[usable & at_initial])
             if len(starts := np.flatnonzero(usable & (age == 0))):
+                self.context.note_slopes(slope[starts])
                 errors = np.abs(gap[starts]) / (np.abs(value[starts]) + self.context.usual)
                 rows = padded(starts[np.argsort(-errors, kind="stable")], HARDEST)
                 self.hardest = t[rows], np.asarray(targets.m)[rows].astype(float)
@@ -189,4 +191,6 @@ def _roll(
     at_initial = (nodes.t == 0) & (nodes.m == model.initial[None, None].astype(phi.dtype)).all(-1)
     listed = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), nodes)
     targets = jax.vmap(partial(weigh, model, roller.scales, typical))(listed)
-    return front, _Summary(nodes.t, nodes.age, nodes.value, nodes.gap, valid, at_initial), targets
+    slope = jnp.abs(targets.costate).max(axis=1).reshape(valid.shape)
+    summary = _Summary(nodes.t, nodes.age, nodes.value, nodes.gap, slope, valid, at_initial)
+    return front, summary, targets

@@ -10,7 +10,7 @@ from mfcp_compiler.dgm.validity import POINTS, Inspector
 from mfcp_compiler.model.state_space import KINDS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scales:
     fastest: float
     """The highest rate at which a law moves."""

@@ -11,16 +11,14 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.devices import on_accelerator
-from mfcp_compiler.dgm.features import clocks, kink_powers, modes, outlook, root
+from mfcp_compiler.dgm.features import clocks, growths, kink_powers, modes, outlook, root
 from mfcp_compiler.dgm.scales import Scales
-from mfcp_compiler.dgm.signals import Signals
+from mfcp_compiler.dgm.signals import Signals, paces_of
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.state_space import LEAST_TRACE
 
 MOST_CLOCKS = 24
 KINK_GAIN = 6.0
-OUTLOOK_GAINS = (1.0, 1.0)
-"""As inputs, and in the basis."""
 OWN_MODES = 3
 LOGIT_GAIN = 10.0
 """The weights of the log-sums must move through decades in the steps that move the others by 1."""
@@ -125,10 +123,13 @@ class SharedNetwork:
         if 1 < self.count < model.size:
             inputs.append(own[1:4].ravel())
         functions = [shared, own.ravel()]
+        steady = [growths(model.horizon - t, model.horizon, model.discount, dtype)]
         if self.outlook.size:
             ahead = outlook(t, self.times, self.outlook, dtype)
-            inputs.append(OUTLOOK_GAINS[0] * ahead)
-            functions.append(OUTLOOK_GAINS[1] * ahead)
+            inputs.append(ahead)
+            functions.append(ahead)
+            slowness = 1 / (paces_of(model, self.fastest) * model.horizon)
+            steady.append(ahead * slowness.repeat(len(ahead) // len(slowness)).astype(dtype))
         if self.kinks.size:
             functions.append(KINK_GAIN * kink_powers(self.kinks.astype(dtype) @ m))
         h = dense("in", jnp.concatenate(inputs), self.width)
@@ -136,12 +137,14 @@ class SharedNetwork:
         sharpness = jnp.exp(SHARPNESS_GAIN * logs).reshape(self.depth, self.width)
         for layer in range(1, self.depth):
             h = h + dense(f"hidden{layer}", _swish(h, sharpness[layer]), self.width)
-        paces = np.geomspace(1 / model.horizon, self.fastest, 4).astype(dtype)
+        paces = paces_of(model, self.fastest).astype(dtype)
         decays = terminal * model.fading(left) / (1 + paces * left)
         basis = jnp.concatenate([0.3 * decays, *(self.scale * x for x in functions)])
         ramp = self.fastest * left / (1 + self.fastest * left)
         coefficients = dense("out", OUTPUT_GAIN * _swish(h, sharpness[0]), len(basis))
-        return decays[2] + ramp * (coefficients @ basis)
+        rises = jnp.concatenate(steady)
+        level = self.scale * dense("level", jnp.zeros(0, dtype), len(rises)) @ rises
+        return level + decays[2] + ramp * (coefficients @ basis)
 
     def initial_layer(self, rng: np.random.Generator, name: str, shape: tuple) -> np.ndarray:
         if name == "logits":
@@ -149,7 +152,9 @@ class SharedNetwork:
             logits[-1] = np.linspace(-9, -1, self.log_sums)
             self._seed_traces(logits[:, : self.log_sums // 2])
             return logits.reshape(shape) / LOGIT_GAIN
-        spread = {"in": 0.2, "out": 0.0, "sharpness": 0.0}.get(name, 0.5 / shape[0] ** 0.5)
+        spread = {"in": 0.2, "out": 0.0, "level": 0.0, "sharpness": 0.0}.get(
+            name, 0.5 / shape[0] ** 0.5
+        )
         return spread * rng.normal(size=shape)
 
     def _seed_traces(self, logits: np.ndarray) -> None:

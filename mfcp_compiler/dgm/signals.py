@@ -10,9 +10,13 @@ from mfcp_compiler.model import Model
 MOST_SIGNALS = 4
 FAINT = 0.03
 """A signal that is less than this share of the strongest is left out."""
-PACES = 4
 MOST_LANDMARKS = 48
 _GAUSS = 0.5 + np.array([-1, 1]) / np.sqrt(12)
+
+
+def paces_of(model: Model, fastest: float) -> np.ndarray:
+    """Rates at which the future may fade."""
+    return np.geomspace(1 / model.horizon, fastest, 4)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Signals:
 
         That is how data enter V and its costate. Each cell has a parabola, (cells, 3, features).
         """
-        paces = np.geomspace(1 / self.model.horizon, self.fastest, PACES)[None, :, None]
+        paces = paces_of(self.model, self.fastest)[None, :, None]
         h, (early, late) = (
             np.diff(self.times)[:, None, None],
             self.values.swapaxes(0, 1)[:, :, None],

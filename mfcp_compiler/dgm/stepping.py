@@ -15,11 +15,11 @@ class Schedule(NamedTuple):
 
     rate: Any  # 0 skips the step
     targets: Any  # the weight of the targets' rows, beside the equation's
-    gain: Any  # the size of V over the first guess at it, which is the last layer's unit
+    gains: Any  # the units of the layers that give V and its level, over the first guess at V
     seed: Any
 
     def unit(self, layer: str) -> Any:
-        return self.gain if layer == "out" else jnp.ones_like(self.gain)
+        return self.gains.get(layer, jnp.ones_like(self.rate))
 
 
 class Step(NamedTuple):

@@ -40,7 +40,7 @@ class TrainingState:
     loss: float = 0.0
     gap: float | None = None
     """Of the best weights."""
-    sizes: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    sizes: list[float] = field(default_factory=lambda: [0.0] * 3)
     finished: bool = False
     reason: str = "not finished"
 
@@ -111,7 +111,7 @@ class Trainer:
 
     def _schedule(self, factors: np.ndarray, targets: np.ndarray) -> Schedule:
         seeds = self.state.steps + np.arange(len(factors))
-        gains = np.full(len(factors), self.context.usual / self.context.scales.value)
+        gains = {name: np.full(len(factors), x) for name, x in self.context.gains.items()}
         return Schedule(self.stage.learning_rate * factors, targets, gains, seeds)
 
 

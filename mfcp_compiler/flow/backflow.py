@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -23,19 +24,28 @@ def require_no_backflow(
     if not (len(times) and len(model.graph.source)):
         return
     points = zip(times, laws, controls, strict=True)
-    least, largest, *edges = np.array([_extremes(model, *point) for point in points]).T
-    backward = is_negative(model, least, largest.max(), _OVERSHOOT)
-    endless = is_infinite(model, edges[3]) | (np.abs(laws.sum(axis=1) - 1) > _LEAK)
+    seen = _Extremes(*np.array([_extremes(model, *point) for point in points]).T)
+    backward = is_negative(model, seen.least_flux, seen.largest_flux.max(), _OVERSHOOT)
+    endless = is_infinite(model, seen.highest_rate) | (np.abs(laws.sum(axis=1) - 1) > _LEAK)
     for k in np.flatnonzero(backward | endless):
-        law = np.array2string(laws[k], precision=4, threshold=12)
-        place = f"t = {times[k]:.6g}, m = {law}, which this flow reaches"
-        edge, rate = edges[:2] if backward[k] else edges[2:]
-        raise bad_rate(model, int(edge[k]), rate[k], place)
+        place = f"{model.describe(times[k], laws[k])}, which this flow reaches"
+        if backward[k]:
+            raise bad_rate(model, int(seen.least_edge[k]), seen.its_rate[k], place)
+        raise bad_rate(model, int(seen.highest_edge[k]), np.inf, place)
+
+
+class _Extremes(NamedTuple):
+    least_flux: Any
+    least_edge: Any
+    its_rate: Any
+    largest_flux: Any
+    highest_edge: Any
+    highest_rate: Any
 
 
 @partial(jax.jit, static_argnums=0)
-def _extremes(model: Model, t: Array, m: Array, u: Array) -> tuple[Array, ...]:
-    """The least and the largest flux, the edge and rate of the least, and of the highest rate."""
+def _extremes(model: Model, t: Array, m: Array, u: Array) -> _Extremes:
     rates = model.graph.listed(model.field(t, m, u).rates)
     flux = m[model.graph.source] * rates
-    return flux.min(), flux.max(), flux.argmin(), rates[flux.argmin()], rates.argmax(), rates.max()
+    least = flux.argmin()
+    return _Extremes(flux[least], least, rates[least], flux.max(), rates.argmax(), rates.max())

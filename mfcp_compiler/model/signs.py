@@ -26,6 +26,6 @@ def bad_rate(model: Model, edge: int, rate: float, place: str) -> ProblemError:
         )
     return ProblemError(
         f"the rate {model.states[i]} -> {model.states[j]} is {rate:.4g} at {place}. A rate must be "
-        "a number that is not negative: narrow the bounds of its controls, write Max(0, ...), or "
-        "start where flows keep away from there (`domain`, `initial`)."
+        "a number that is not negative: mend its data, narrow the bounds of its controls, write "
+        "Max(0, ...), or start where flows keep away from there (`domain`, `initial`)."
     )

@@ -16,7 +16,7 @@ from mfcp_compiler.model.graph import Graph
 KINDS = ("uniform", "face", "vertex", "blend", "trace")
 """A blend lies anywhere from the centre of the simplex out to its faces and vertices. A trace lies
 just off a face."""
-LEAST_TRACE = 1e-10
+LEAST_TRACE = 1e-12
 
 
 class StateSpace:

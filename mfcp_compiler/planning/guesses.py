@@ -12,6 +12,7 @@ from jax import Array
 from mfcp_compiler.flow.follow import Flow
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning import mesh
+from mfcp_compiler.planning.continuation import cost_of
 from mfcp_compiler.planning.descent import Iterate, on_mesh
 from mfcp_compiler.planning.transcription import COARSEST
 
@@ -61,7 +62,7 @@ def first_guesses(
         return points
     bold = [on_mesh(model, m, nodes, x, COARSEST) for x in _bold(model, m, nodes, idle)]
     full = [bold.pop(0)] if count >= 4 else []
-    ranked = sorted(filter(None, bold), key=lambda point: point.sweep.cost)
+    ranked = sorted(filter(None, bold), key=cost_of)
     return [*points, *full, *ranked[: 1 + count // 8]]
 
 

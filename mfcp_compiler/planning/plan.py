@@ -29,6 +29,8 @@ _STALLED = 3e-3
 
 At a kink in m the cost stops falling short of the optimum, and only this gap reveals it.
 """
+_ROUGH = 3e-4
+"""The least error that is claimed on a kink, where two meshes may agree by stalling alike."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +117,7 @@ def _search(points: list[Iterate], tolerance: float, effort: Effort) -> Plan:
                 _conclusion(level, tolerance, others),
                 reason="the flow lies on a step or a kink in m, and was found by continuation",
             )
-    return _refined([*points, point], tolerance, effort)
+    return _refined([*points, point], tolerance, effort, cost_of(point))
 
 
 def _rounded(points: list[Iterate], tolerance: float, effort: Effort) -> tuple[Iterate, float]:
@@ -133,11 +135,18 @@ def _rounded(points: list[Iterate], tolerance: float, effort: Effort) -> tuple[I
         best, costs = min(found, key=cost_of), [*costs, cost_of(found[-1])]
         if not touches_a_kink(best):
             break
-    return best, 2 * np.ptp(costs) + recent_change(found) + 3 * best.loss.sum()
+    return best, 2 * np.ptp(costs) + recent_change(
+        found
+    ) + 3 * best.loss.sum() + _ROUGH * best.sweep.size
 
 
-def _refined(points: list[Iterate], tolerance: float, effort: Effort) -> Plan:
-    """By descent alone, unless needles save more, either at the outset or at the end."""
+def _refined(
+    points: list[Iterate], tolerance: float, effort: Effort, continuation: float = np.inf
+) -> Plan:
+    """By descent alone, unless needles save more, either at the outset or at the end.
+
+    If `continuation` reached the same cost, no kink stopped the descent.
+    """
     first = descend(points[0], 1e-6, 40).best
     may_be_rough = affordable(first.problem.model)
     rough = may_be_rough and needle_gain(first)[0] > 1e-4 * first.sweep.size
@@ -151,14 +160,20 @@ def _refined(points: list[Iterate], tolerance: float, effort: Effort) -> Plan:
             break
     level = replace(level, error=level.error + gain)
     others = refinement.other_costs(found, level, effort.cells)
-    # With a smoothing, continuation has shown that no kink stopped the descent.
-    if level.problem.model.smoothing or gap <= max(_STALLED * level.size, level.error):
+    model = level.problem.model
+    confirmed = continuation < level.cost + _STALLED * level.size
+    if (
+        confirmed
+        or (model.smoothing and last and not touches_a_kink(last))
+        or gap <= max(_STALLED * level.size, level.error)
+    ):
         return _conclusion(level, tolerance, others)
-    model = with_smoothing(level.problem.model)
-    starts = [replace(x, problem=replace(x.problem, model=model)) for x in points]
-    patient = replace(effort, iterations=max(effort.iterations, 400))
-    rounded = level_of(*_rounded(starts, tolerance, patient))
-    level = min(level, rounded, key=lambda x: x.cost)
+    if not model.smoothing:
+        starts = [
+            replace(x, problem=replace(x.problem, model=with_smoothing(model))) for x in points
+        ]
+        patient = replace(effort, iterations=max(effort.iterations, 400))
+        level = min(level, level_of(*_rounded(starts, tolerance, patient)), key=lambda x: x.cost)
     return replace(
         _conclusion(replace(level, error=min(gap, level.size)), tolerance, []),
         reason="the search stalled, as it may at a kink in m, so the cost is only an upper bound",

@@ -12,7 +12,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -91,9 +91,7 @@ def write_run(folder: Path, record: Record, archives: Mapping[str, Arrays]) -> N
     except OSError as error:
         kept = " The last checkpoint there is whole." if holds_run(folder) else ""
         raise ProblemError(f"could not write to {folder}: {error.strerror}.{kept}") from error
-    for path in folder.iterdir():
-        if OWN_FILE.fullmatch(path.name) and path not in files:
-            path.unlink()
+    _remove(folder, OWN_FILE, kept=files)
 
 
 def discard_run(folder: Path) -> None:
@@ -124,9 +122,9 @@ def _remove_drawings(folder: Path) -> None:
             _remove(folder / name, DRAWN)
 
 
-def _remove(folder: Path, names: re.Pattern) -> None:
+def _remove(folder: Path, names: re.Pattern, kept: Container[Path] = ()) -> None:
     for path in folder.iterdir():
-        if names.fullmatch(path.name):
+        if names.fullmatch(path.name) and path not in kept:
             path.unlink()
     with suppress(OSError):
         folder.rmdir()

@@ -136,13 +136,19 @@ class Runner:
         return solution
 
     def _measure(self, solution: Solution) -> Solution:
-        log.info("Measuring the error from fresh starts.")
+        last = solution.checkpoint
+
+        def report(share: float) -> None:
+            if self.on_progress:
+                self.on_progress(Progress(last.steps, 1.0, last.loss, last.seconds, share))
+
         verdict = measurement.verify(
             self.model,
             solution.network,
-            seconds=self.job.measuring_seconds(self.model, solution.checkpoint),
+            seconds=self.job.measuring_seconds(self.model, last),
             accept=self.job.accept or ACCEPT,
-            seed=self.job.settings.seed + solution.checkpoint.steps,
+            seed=self.job.settings.seed + last.steps,
+            on_progress=report,
         )
         measured = replace(solution, verdict=verdict)
         self._save(measured)

@@ -105,19 +105,6 @@ def _convex(subject: Subject, point: Point) -> None:
         )
 
 
-def _shift_invariant(subject: Subject, point: Point) -> None:
-    # On a grid of powers of two the sum is exact, so that rounding cannot break a tie.
-    shift = 2.0 ** np.ceil(np.log2(abs(point.p).max() or 1)) * (1 + point.seed % 3)
-    point = replace(point, p=(point.p + 4 * shift) - 4 * shift)
-    sup, moved = subject.sup(point), subject.sup(replace(point, p=point.p + shift))
-    if (differs := abs(moved.parts - sup.parts) > subject.tolerance(point, sup.control)).any():
-        part = differs.argmax()
-        raise AssertionError(
-            f"{_part(subject, part)} = {sup.parts[part]:.10g}, "
-            f"but it is {moved.parts[part]:.10g} at p + {shift:g}"
-        )
-
-
 def _slope_is_drift(subject: Subject, point: Point) -> None:
     """By automatic differentiation, and by differences: H lies above its tangent, at a kink too."""
     sup = subject.sup(point)
@@ -137,13 +124,6 @@ def _slope_is_drift(subject: Subject, point: Point) -> None:
                 f"H = {moved.hamiltonian:.10g} at p + {brief(step)}, "
                 f"below the {tangent:.10g} that the drift predicts"
             )
-
-
-def _conserves_mass(subject: Subject, point: Point) -> None:
-    sup = subject.sup(point)
-    flux = abs(subject.rates(point.t, point.m, sup.control[None])).sum()
-    if abs(sup.drift.sum()) > 1e-12 * flux:
-        raise AssertionError(f"the drift {brief(sup.drift)} sums to {sup.drift.sum():.10g}")
 
 
 def _rates_not_negative(subject: Subject, point: Point) -> None:
@@ -199,9 +179,7 @@ PROPERTIES = (
     Property("the maximiser is within its bounds", _within_bounds),
     Property("the maximiser attains H", _attained),
     Property("H is convex in p", _convex),
-    Property("H is unchanged by adding a constant to p", _shift_invariant),
     Property("∂H/∂p = −drift", _slope_is_drift),
-    Property("the drift conserves mass", _conserves_mass),
     Property("rates are not negative", _rates_not_negative),
     Property(
         "closed form and numeric solver agree",

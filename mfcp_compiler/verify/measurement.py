@@ -34,13 +34,16 @@ def verify_against(
     values: np.ndarray,
     *,
     accept: float = 1e-2,
+    on_progress: Callable[[float], None] = lambda share: None,
 ) -> Verdict:
     """The errors at the times t (n,) and laws m (n, d), whose true values (n,) are given."""
     t, m, values = (np.asarray(x, float) for x in (t, m, values))
     if not len(values) or not np.isfinite(values).all():
         raise ProblemError("a table of true values needs at least one row, and a finite V in each.")
     trials = Trials(model, phi, usual_tolerance(model) / 10)
-    trials.follow(t, m)
+    for first in range(0, len(t), 16):
+        on_progress(first / len(t))
+        trials.follow(t[first : first + 16], m[first : first + 16])
     costs = trials.claimed, trials.paid, values, _idle(model, t, m)
     return Evidence(model, t, m, *costs, np.ones(len(t)), len(t)).verdict(accept, "table")
 

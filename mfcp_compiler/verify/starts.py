@@ -26,6 +26,8 @@ _GOLDEN = (5**0.5 - 1) / 2
 _CLIMBERS = 4
 _MOST_CLIMBS = 40
 _MOST_SCREENED = 4096
+_LEAST_MASS = 1e-10
+"""Less than one person on Earth. V may depend on the logarithm of a mass without end."""
 
 
 def feedback(phi: ValueFunction) -> Partial:
@@ -90,7 +92,7 @@ class Trials:
             times = _times(
                 model, (phase + (rounds * len(laws) + np.arange(len(laws))) * _GOLDEN) % 1
             )
-            self.follow(np.append(t, times), np.vstack([m, laws]))
+            self.follow(np.append(t, times), np.vstack([m, _rounded(model, laws)]))
             if self.spent * (1 + 0.5 / rounds) > seconds or not np.isfinite(self.paid).all():
                 break
             earlier = self.flows[0 if rounds % 2 else rng.integers(len(self.flows))]
@@ -102,7 +104,7 @@ class Trials:
         sampled, until = len(self.flows), self.spent + seconds
         t, m = self._screened(rng)
         for climbs in range(_MOST_CLIMBS):
-            self.follow(t[:_CLIMBERS], m[:_CLIMBERS])
+            self.follow(t[:_CLIMBERS], _rounded(self.model, m[:_CLIMBERS]))
             if self.spent > until or not np.isfinite(self.paid).all():
                 break
             t, m = t[_CLIMBERS:], m[_CLIMBERS:]
@@ -124,6 +126,12 @@ class Trials:
         traces[::2] = space.near_initial(rng, traces[::2])
         times = np.column_stack([t[worst], _times(model, rng.random(len(worst)) / 2)])
         return times.ravel(), np.stack([m[worst], traces], axis=1).reshape(-1, model.size)
+
+
+def _rounded(model: Model, m: np.ndarray) -> np.ndarray:
+    space = model.state_space
+    laws = space.project(np.where(m < _LEAST_MASS, 0, m))
+    return np.where(space.in_domain(laws)[:, None], laws, m)
 
 
 def _times(model: Model, shares: np.ndarray) -> np.ndarray:

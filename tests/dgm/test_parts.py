@@ -1,6 +1,7 @@
 """The engine's hand-made derivatives and integrals, each against a second route."""
 
 from dataclasses import replace
+from functools import partial
 
 import hand_models
 import jax
@@ -10,22 +11,27 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from mfcp_compiler.dgm import Settings, features, jacobian, rollouts
+from mfcp_compiler.dgm.gap import measure_gap
 from mfcp_compiler.dgm.gauss_newton import GaussNewton
 from mfcp_compiler.dgm.losses import Points, PosterLoss, Targets, row_values
 from mfcp_compiler.dgm.networks import ValueFunction, initial_weights
 from mfcp_compiler.dgm.replay import ReplayBuffer
-from mfcp_compiler.dgm.scales import Scales
+from mfcp_compiler.dgm.scales import Scales, error_scales
 from mfcp_compiler.dgm.shared_network import SharedNetwork
+from mfcp_compiler.dgm.signals import Signals
 from mfcp_compiler.dgm.stepping import Schedule
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.follow import follow
+from mfcp_compiler.flow.follow import follow, follow_all
+from mfcp_compiler.verify.starts import feedback
 
 MODEL = replace(hand_models.weighted(4), discount=0.7)
+SCALES = Scales(20, 1, True, [], [])
 LOSS = PosterLoss(MODEL, sup=False)
 
 
 def perturbed(model):
-    network, rng = SharedNetwork.sized(model, Scales(20, 1, True), 4), np.random.default_rng(1)
+    signals = Signals(model, 20, model.timeline.nodes(), np.zeros((1, 2, 0)))
+    network, rng = SharedNetwork.sized(model, SCALES, signals, 4), np.random.default_rng(1)
     weights = initial_weights(network, rng)
     return ValueFunction(
         {k: w + 0.1 * rng.normal(size=w.shape) for k, w in weights.items()}, network
@@ -85,7 +91,7 @@ def test_a_gauss_newton_step_that_makes_the_rows_worse_is_not_taken(phi, batch):
 
     @jax.jit
     def moves(rate):
-        now = Schedule(rate, 1.0, jnp.ones(()), 0)
+        now = Schedule(rate, 1.0, {}, 0)
         return (
             optimiser.step(LOSS, phi, memory, batches, now).weights["out"] != phi.weights["out"]
         ).any()
@@ -106,7 +112,7 @@ def test_fine_rollouts_give_the_cost_and_the_costate_of_the_feedback(phi, monkey
         monkeypatch.setattr(rollouts, name, value)
     t, m = 0.6, np.array([0.6, 0.1, 0.2, 0.1])
     never = rollouts.Restarts(np.array([t]), m[None], np.ones(1), np.full(700, np.inf))
-    roller = jax.jit(rollouts.Roller(MODEL, 2000.0, 1.0, keeps_controls=True))
+    roller = jax.jit(rollouts.Roller(MODEL, replace(SCALES, fastest=2e3), keeps_controls=True))
     nodes = roller(phi, rollouts.Front.at(np.array(t), m, np.ones(())), never)[1]
     paid = follow(MODEL, phi.control, t, m).cost
     assert abs(nodes.gap[0]) > 0.1
@@ -125,6 +131,22 @@ def test_fine_rollouts_give_the_cost_and_the_costate_of_the_feedback(phi, monkey
 
     true, own = np.diff(jax.grad(cost)(m)), np.diff(phi.gradient(t, m))
     assert np.abs(np.diff(nodes.costate[0]) - true).max() < 0.03 * np.abs(own - true).max()
+
+
+@pytest.mark.parametrize("nodes", [24, 200], ids=["flows span chunks", "a chunk holds many"])
+def test_the_gap_is_that_to_the_cost_of_the_feedback(phi, nodes):
+    rng, roller = np.random.default_rng(3), rollouts.Roller(MODEL, SCALES, keeps_controls=True)
+    t, m = np.append(0, rng.random(5)), np.vstack([MODEL.initial, rng.dirichlet(np.ones(4), 5)])
+    chunk = jax.jit(jax.vmap(partial(roller, phi)))
+
+    def roll(front, t, m):
+        restarts = rollouts.Restarts(t, m, 0 * t + 1e-4, np.full((2, nodes), np.inf))
+        return jax.device_get(chunk(front, restarts))
+
+    paid = np.array([flow.cost for flow in follow_all(MODEL, feedback(phi), t, m)])
+    errors = (paid - jax.vmap(phi.value)(t, m)) / error_scales(paid)
+    true = np.sqrt(np.mean(errors**2) + errors[0] ** 2 / 4)
+    assert measure_gap(MODEL, roll, (1, 2, 3), t, m) == pytest.approx(true, rel=0.1)
 
 
 def test_the_replay_buffer_forgets_the_oldest_and_draws_by_the_odds():

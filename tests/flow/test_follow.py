@@ -83,6 +83,19 @@ def test_a_sliding_feedback_pays_for_its_chatter():
     assert "rough" in flow.reason
 
 
+def test_the_tolerance_is_tightened_again_once_the_chatter_ends():
+    def policy(t, m):
+        sliding = jnp.where(m[0] > 0.5, FORWARD, FORWARD.T)
+        return jnp.where(t < 0.5, sliding, FORWARD * (1 + jnp.sin(30 * t)))
+
+    flow = follow(POSTER, policy, 0.0, [0.6, 0.4], at=[0.8])
+    assert "rough" in flow.reason
+    moved = 0.2 - (np.cos(30) - np.cos(24)) / 30
+    assert flow.laws[-1, 0] / flow.laws[flow.times == 0.8][0, 0] == pytest.approx(
+        np.exp(-moved), 1e-7
+    )
+
+
 def test_a_stiff_start_is_resolved():
     d = 100
     model, spread = hand_models.poster(d), np.zeros((d, d))

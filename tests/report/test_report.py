@@ -47,8 +47,8 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
-def nowhere_visited(model):
-    return Region(model, np.empty((0, model.size)))
+def region_of(model):
+    return Region(model, model.idle)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_the_tables_hold_the_solutions_own_numbers(solution, folder):
 
 
 def test_a_switching_curve_is_placed_far_more_finely_than_the_mesh():
-    [cut], _ = sections(nowhere_visited(hand_models.poster(2)))
+    [cut], _ = sections(region_of(hand_models.poster(2)))
 
     def feedback(t, m):
         return np.where(m[:, 0] > 0.31 + 0.4 * t**2, 5.0, 0.0)
@@ -133,7 +133,7 @@ def test_a_switching_curve_is_placed_far_more_finely_than_the_mesh():
 
 
 def test_triangles_stay_inside_the_region():
-    region = nowhere_visited(replace(hand_models.poster(3), domain=lambda m: m[0] >= 0.5))
+    region = region_of(replace(hand_models.poster(3), domain=lambda m: m[0] >= 0.5))
     chart = value_chart(SimpleNamespace(region=region, value=lambda t, m: t + m[:, 1]))
     laws = np.column_stack([chart.table[f"m[{i}]"] for i in range(3)])
     assert laws[:, 0].min() == pytest.approx(0.5, abs=0.02)
@@ -143,7 +143,7 @@ def test_triangles_stay_inside_the_region():
 
 
 def test_many_states_get_slices_whose_ends_are_in_the_table(tmp_path):
-    region = nowhere_visited(hand_models.poster(40))
+    region = region_of(hand_models.poster(40))
     chart = value_chart(SimpleNamespace(region=region, value=lambda t, m: 1 + t * m[:, 0]))
     table = rows(chart.save(tmp_path).with_suffix(".csv"))
     even = [row for row in table if "even" in row["slice"] and row["state"] and float(row["s"])]
@@ -164,7 +164,7 @@ def test_every_command_in_a_problems_formulas_is_typeset(name):
 
 @pytest.mark.parametrize("domain", [None, lambda m: m[0] >= 0.9])
 def test_slices_of_many_states_lie_inside_the_region(domain):
-    region = nowhere_visited(replace(hand_models.poster(20), domain=domain))
+    region = region_of(replace(hand_models.poster(20), domain=domain))
     cuts, _ = sections(region)
     assert len(cuts) == 3
     assert all(region.contains(cut.m).all() and np.ptp(cut.m[:, 0]) > 0.08 for cut in cuts)

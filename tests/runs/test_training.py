@@ -31,7 +31,7 @@ def errors(monkeypatch):
     """The errors that successive verifications will report: 1 once they run out."""
     script = []
 
-    def verify(model, phi, *, seconds, accept, seed):
+    def verify(model, phi, *, seconds, accept, seed, on_progress):
         error = script.pop(0) if script else 1.0
         if error is Crash:
             raise Crash

@@ -12,9 +12,7 @@ from mfcp_compiler.compiler import compile
 from mfcp_compiler.definition import Problem
 from mfcp_compiler.testing import PROPERTIES, Subject, assert_holds, check, points
 
-DOMINATES, BOUNDED, ATTAINED, CONVEX, SHIFT, SLOPE, MASS, RATES, AGREES, TERMINAL, FINITE = (
-    PROPERTIES
-)
+DOMINATES, BOUNDED, ATTAINED, CONVEX, SLOPE, RATES, AGREES, TERMINAL, FINITE = PROPERTIES
 C = jnp.array([[1.0, 2.0], [0.5, 1.0]])
 
 
@@ -56,6 +54,7 @@ def test_the_maximiser_written_by_hand_passes():
         pytest.param(lambda z: jnp.clip(-1.01 * z / C, 0, 3), DOMINATES, id="one per cent off"),
         pytest.param(lambda z: jnp.clip(-C * z, 0, 3), SLOPE, id="drift is no slope"),
         pytest.param(lambda z: jnp.clip(-3 * z / C, 0, 3), CONVEX, id="not convex"),
+        pytest.param(lambda z: jnp.clip(-z / C, 0, 1), AGREES, id="clipped too soon"),
     ],
 )
 def test_a_wrong_maximiser_is_caught(maximiser, claim):
@@ -75,7 +74,7 @@ def test_a_report_names_what_failed():
     report = check(replace(weighted(), terminal_costs=jnp.sqrt), examples=25)
     assert failed(report) == {TERMINAL.name, FINITE.name}
     assert not report.passed
-    assert "2 of 11 properties failed" in str(report)
+    assert "2 of 9 properties failed" in str(report)
 
 
 def test_a_misprinted_cost_is_caught_by_the_formula():
@@ -105,7 +104,7 @@ def test_a_rate_is_judged_inside_the_domain():
 
 
 def test_a_shared_control_and_a_cost_per_jump():
-    assert_holds(Subject("lockdown"), DOMINATES, ATTAINED, SHIFT, SLOPE, MASS, examples=25)
+    assert_holds(Subject("lockdown"), DOMINATES, ATTAINED, SLOPE, examples=25)
 
 
 def test_an_exponential_maximiser_with_no_bound_raises_no_false_alarm():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.model.batches import obey_interrupt, on_threads
 from mfcp_compiler.verify.measurement import verify, verify_against
 from mfcp_compiler.verify.verdict import Evidence, Verdict
 
@@ -43,6 +44,16 @@ class Undecided:
         return jnp.zeros((2, 2))
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Flawed(Escape):
+    """Too high by a half, but only around one small mass."""
+
+    def value(self, t, m):
+        flaw = jnp.exp(-((jnp.log10(m[0] + 1e-300) + 7) ** 2))
+        return Escape().value(t, m) * (1 + flaw / 2)
+
+
 def table():
     t, first = np.random.default_rng(0).random((2, 48))
     return t, np.stack([first, 1 - first], 1), 1 + first * 3 / (1 + 1.5 * (1 - t))
@@ -51,7 +62,7 @@ def table():
 def judged(*costs):
     """The first point is the initial one."""
     t = np.linspace(0, 1, len(costs[0]))
-    evidence = Evidence(ESCAPE, t, np.column_stack([1 - t, t]), *costs, np.ones(len(t)))
+    evidence = Evidence(ESCAPE, t, np.column_stack([1 - t, t]), *costs, np.ones(len(t)), len(t))
     return evidence.verdict(1e-2, "table")
 
 
@@ -126,6 +137,29 @@ def test_the_exact_cost_of_a_poor_policy_is_rejected_even_in_haste():
     assert not verdict.accepted
     assert verdict.value_error > 0.1
     assert verdict.regret_share == pytest.approx(1, abs=1e-4)
+
+
+def test_a_flaw_at_a_trace_of_mass_is_climbed_to_and_leaves_the_mean_alone():
+    verdict = verify(ESCAPE, Flawed(), seconds=9)
+    assert verdict.failures == ["the worst error is over 0.1"]
+    assert verdict.value_error < 1e-3
+    assert 1e-8 < verdict.worst_point["m"][0] < 1e-6
+
+
+def test_the_verdict_shows_its_progress_and_an_interrupt_ends_its_threads():
+    shares = []
+    verify(ESCAPE, Escape(), seconds=7, on_progress=shares.append)
+    assert shares == sorted(shares)
+    assert len(set(shares)) > 8
+    assert shares[-1] == 1
+
+    def work(interrupts):
+        while not interrupts:
+            obey_interrupt()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(on_threads(work, [True, False, False]))
 
 
 def test_a_stationary_point_does_not_pass_for_the_optimum():

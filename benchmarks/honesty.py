@@ -1,57 +1,71 @@
-"""The error that a verdict reports without a table, against the table's. Prints a Markdown table.
+"""The error that a verdict reports, over the true one, at three stages of one training.
 
-A verdict is honest if the two are within a factor 3, or both are too small for the table to tell.
+Prints a Markdown table. A figure under the accuracy of the true values counts as that accuracy.
 """
 
 import argparse
-import time
-from collections.abc import Iterator
+from dataclasses import replace
 
-from true_values import TABLES, model_of, truth_of
+import jax
+import numpy as np
+from families import FAMILIES
+from true_values import model_of, truth_of
+from whole_run import print_row
+from zoo import true_values
 
+import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
-from mfcp_compiler.verify.measurement import short_seconds, verify, verify_against
+from mfcp_compiler.dgm import loop
+from mfcp_compiler.dgm.scales import error_scales
+from mfcp_compiler.verify.measurement import short_seconds, verify
 
+STAGES = (30, 300, 2000)
 COARSE = dict.fromkeys(
     ("two_opinions", "vaccination", "contact_rate", "lockdown", "bike_sharing"), 5e-5
 ) | {"herding": 1e-4}
 """The accuracy of the tables that are coarser than 1e-5."""
-LARGE = ("poster_100", "poster_200", "poster_1000", "weighted_50", "weighted_200", "evacuation_16")
 
 
-def rows(table: str, stages: list[int]) -> Iterator[str]:
-    model = model_of(table)
-    truth = truth_of(table, model)
-    for steps in stages:
-        phi = dgm.value_function(model, dgm.fit(model, dgm.Settings(steps=steps)))
-        began = time.perf_counter()
-        told = verify(model, phi, seconds=short_seconds(model))
-        seconds = time.perf_counter() - began
-        true = verify_against(model, phi, *truth)
-        figures = (told.value_error, true.value_error, told.regret, true.regret)
-        cells = " | ".join("not finite" if x is None else f"{x:.1e}" for x in figures)
-        honest = agree(told.value_error, true.value_error, COARSE.get(table, 1e-5))
-        yield f"| {table} | {steps} | {cells} | {'yes' if honest else 'NO'} | {seconds:.0f} |"
+def stages(model: mfcp.Model) -> list[dgm.ValueFunction]:
+    """They share one network, so that the verdict is compiled once."""
+    early: dict[int, dgm.Checkpoint] = {}
+
+    def keep(checkpoint: dgm.Checkpoint) -> None:
+        early.update({steps: checkpoint for steps in STAGES[:-1] if checkpoint.steps <= steps})
+
+    loop.CHECKPOINT_SECONDS = 0
+    settings = dgm.Settings(steps=STAGES[-1], optimiser="soap")
+    last = dgm.value_function(model, dgm.fit(model, settings, on_checkpoint=keep))
+    weights = (dgm.value_function(model, x).weights for x in early.values())
+    return [*(replace(last, weights=x) for x in weights), last]
 
 
-def agree(told: float | None, true: float | None, accuracy: float) -> bool:
-    if told is None or true is None:
-        return told == true
-    return max(told, true) <= max(3 * min(told, true), accuracy)
+def ratios(name: str) -> list[float]:
+    if name.isdigit():
+        family = FAMILIES[int(name) % len(FAMILIES)]
+        model = mfcp.compile(mfcp.Problem(**family(np.random.default_rng(int(name)))))
+    else:
+        model = model_of(name)
+    networks, accuracy, found, cells = stages(model), COARSE.get(name, 1e-5), [], []
+    t, m, values = true_values(model, networks[-1], 33) if name.isdigit() else truth_of(name, model)
+    for phi in networks:
+        told = verify(model, phi, seconds=short_seconds(model)).value_error or np.inf
+        errors = (jax.jit(jax.vmap(phi.value))(t, m) - values) / error_scales(values)
+        true = float(np.sqrt(np.mean(errors**2)))
+        found.append(max(told, accuracy) / max(true, accuracy))
+        cells.append(f"{found[-1]:.2f} of {true:.1e}")
+    print_row(name, *cells)
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help="default: all but the largest")
-    parser.add_argument("--steps", type=int, nargs="+", default=[50, 500], help="the stages")
+    parser.add_argument("problems", nargs="+", help="names of tables, or seeds of the zoo")
     options = parser.parse_args()
-    print(
-        "| table | steps | value error, told | true | regret, told | true | honest | seconds |\n"
-        "| --- | --- | --- | --- | --- | --- | --- | --- |"
-    )
-    for table in options.tables or [name for name in TABLES if name not in LARGE]:
-        for row in rows(table, options.steps):
-            print(row, flush=True)
+    print_row("problem", *(f"{steps} steps" for steps in STAGES), heading=True)
+    found = np.ravel([ratios(name) for name in options.problems])
+    within = np.sum(np.abs(np.log2(found)) <= 1)
+    print(f"\n{within} of {len(found)} within 2x, from {found.min():.2f} to {found.max():.2f}.")
 
 
 if __name__ == "__main__":

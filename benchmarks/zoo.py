@@ -13,11 +13,12 @@ import numpy as np
 from families import FAMILIES
 from whole_run import COLUMNS, print_row, train
 
+from mfcp_compiler.dgm import ValueFunction
 from mfcp_compiler.flow.follow import Flow, follow_all
+from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort
-from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.verify.starts import feedback
 
 KINDS = ("uniform", "face", "uniform", "vertex", "blend", "near", "face", "uniform")
@@ -34,9 +35,9 @@ def _toml(value: Any) -> str:
     return json.dumps(value, default=lambda x: x.tolist())
 
 
-def true_values(solution: Solution, points: int) -> tuple[np.ndarray, ...]:
+def true_values(model: Model, phi: ValueFunction, points: int) -> tuple[np.ndarray, ...]:
     """At t = 0 and `initial`, and at starts of every kind."""
-    model, rng = solution.model, np.random.default_rng(2**40)
+    rng = np.random.default_rng(2**40)
     space, laws = model.state_space, [model.initial[None]]
     for kind in np.resize(KINDS, points - 1):
         law = space.draw(rng, 1, "uniform" if kind == "near" else kind)
@@ -48,7 +49,7 @@ def true_values(solution: Solution, points: int) -> tuple[np.ndarray, ...]:
         polished = reoptimised(model, flow, Effort(1, 32, 3, 100))
         return multistart(model, flow, polished, Effort(2, 16, 4, 100))
 
-    flows = follow_all(model, feedback(solution.network), t, m, tolerance=1e-8)
+    flows = follow_all(model, feedback(phi), t, m, tolerance=1e-8)
     return t, m, np.fromiter(on_threads(lowest, flows), float)
 
 
@@ -68,7 +69,9 @@ def main() -> None:
             path = Path(folder) / "drawn.toml"
             path.write_text(problem_file(seed))
             run = train(str(path))
-        error, cells = run.figures(*true_values(run.solution, options.points))
+        error, cells = run.figures(
+            *true_values(run.solution.model, run.solution.network, options.points)
+        )
         print_row(seed, FAMILIES[seed % len(FAMILIES)].__name__, run.solution.model.size, *cells)
         errors.append(error)
     print(f"\nValue error: median {np.median(errors):.1e}, worst {max(errors):.1e}.")

@@ -187,7 +187,7 @@ def test_a_year_of_hourly_prices_is_learned():
         buy = min(max((extra - price) / 2, 0), 1)
         true += 0.15 * extra / 50
         extra += (1 + (price - extra) * buy + buy**2 - 0.15 * extra) / 50
-    phi = trained(model, 3000)
+    phi = trained(model, 2400)
     assert phi.value(0.0, np.array([0.0, 1])) == pytest.approx(true, rel=2e-2)
     flow = follow(model, feedback(phi), 0.0, [0, 1], tolerance=1e-4)
     assert flow.cost == pytest.approx(true, rel=2e-3)

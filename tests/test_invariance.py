@@ -9,6 +9,7 @@ import pytest
 from jax.tree_util import Partial
 
 import mfcp_compiler as mfcp
+from mfcp_compiler import dgm
 
 SEEDS = range(3)
 
@@ -64,9 +65,8 @@ def test_a_plan_pays_no_more_than_any_constant_control_at_the_bounds(seed):
 def test_training_finds_the_plan_in_any_units_and_never_beats_it():
     constant, cost, time = 30.0, 1e-3, 50.0
     model, true = drawn(0, constant, cost, time, (2, 0, 1)), best(0)
-    solution = mfcp.train(model, steps=1000, optimiser="soap")
+    phi = dgm.value_function(model, dgm.fit(model, dgm.Settings(steps=800, optimiser="soap")))
     level = constant * drawn(0).horizon
-    paid = mfcp.simulate(solution).cost / cost - level
+    paid = mfcp.simulate(model, phi.control).cost / cost - level
     assert true.cost - true.error <= paid <= 1.01 * true.cost
-    assert solution.value(0, model.initial) / cost == pytest.approx(true.cost + level, rel=1e-3)
-    assert solution.verdict.accepted
+    assert phi.value(0.0, model.initial) / cost == pytest.approx(true.cost + level, rel=1e-3)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfcp_compiler.dgm.growth import growing_sets
 from mfcp_compiler.dgm.signals import Signals
+from mfcp_compiler.dgm.traces import growing_sets
 from mfcp_compiler.dgm.validity import POINTS, Inspector
 from mfcp_compiler.model.state_space import KINDS
 

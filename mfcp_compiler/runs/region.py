@@ -24,9 +24,9 @@ _PASSING = 0.5
 
 
 class Region:
-    """Outside the domain it is known from a sample of the flows of `policy`."""
+    """Outside the domain it is known from some flows of `policy`, if those were trained."""
 
-    def __init__(self, model: Model, policy: Policy) -> None:
+    def __init__(self, model: Model, policy: Policy | None) -> None:
         self.model, self.policy, self.starts = model, policy, model.state_space
 
     def contains(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
@@ -91,6 +91,7 @@ class Region:
     @cached_property
     def _cloud(self) -> tuple["scipy.spatial.KDTree", np.ndarray]:
         """Points on flows, and how far each speaks for: about the gap to neighbouring flows."""
+        assert self.policy is not None
         model, rng = self.model, np.random.default_rng(0)
         n = int(np.clip(2**12 * _FLOWS // model.entries, 20, _FLOWS)) // len(KINDS)
         m = np.vstack([model.initial, *(self.starts.draw(rng, n, kind) for kind in KINDS)])
@@ -109,6 +110,8 @@ class Region:
         return np.column_stack([_PASSING * t / self.model.horizon, np.sqrt(np.maximum(m, 0))])
 
     def _on_a_flow(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
+        if self.policy is None:
+            return np.zeros(len(t), bool)
         tree, reach = self._cloud
         distance, nearest = tree.query(self._placed(t, m))
         return distance <= reach[nearest]

@@ -53,7 +53,8 @@ class Solution:
 
     @cached_property
     def region(self) -> Region:
-        return Region(self.model, feedback(self.network))
+        on_flows = self.checkpoint.settings.method != "poster"
+        return Region(self.model, feedback(self.network) if on_flows else None)
 
     def value(self, t: ArrayLike, m: Law) -> Any:
         """V: a float, or (n,)."""

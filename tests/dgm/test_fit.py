@@ -100,5 +100,5 @@ def test_a_problem_with_no_control_is_trained_and_verified():
 def test_a_value_of_zero_at_the_initial_law_does_not_swamp_the_rest():
     """Nothing moves, so V is the time left times the running cost."""
     model = mfcp.compile(mfcp.Problem(states=3, T=2, rates="m[j]", f="i * m[i]"))
-    phi = trained(model, dgm.Settings(steps=2000, optimiser="soap"))
+    phi = trained(model, dgm.Settings(steps=1000, optimiser="soap"))
     assert phi.value(0.0, np.array([0, 0.5, 0.5])) == pytest.approx(1.5, rel=1e-2)

@@ -6,8 +6,8 @@ import pytest
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.dgm.features import outlook
-from mfcp_compiler.dgm.growth import growing_sets
 from mfcp_compiler.dgm.signals import MOST_LANDMARKS, Signals, paces_of
+from mfcp_compiler.dgm.traces import growing_sets
 from mfcp_compiler.dgm.validity import Inspector
 
 SEIRS = {"S -> E": "m[I]", "E -> I": 1, "I -> R": 1, "R -> S": 1}

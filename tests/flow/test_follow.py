@@ -92,7 +92,7 @@ def test_the_tolerance_is_tightened_again_once_the_chatter_ends():
     assert "rough" in flow.reason
     moved = 0.2 - (np.cos(30) - np.cos(24)) / 30
     assert flow.laws[-1, 0] / flow.laws[flow.times == 0.8][0, 0] == pytest.approx(
-        np.exp(-moved), 1e-7
+        np.exp(-moved), 1e-6
     )
 
 

@@ -48,7 +48,7 @@ def rows(path):
 
 
 def region_of(model):
-    return Region(model, model.idle)
+    return Region(model, None)
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +137,7 @@ def test_triangles_stay_inside_the_region():
     chart = value_chart(SimpleNamespace(region=region, value=lambda t, m: t + m[:, 1]))
     laws = np.column_stack([chart.table[f"m[{i}]"] for i in range(3)])
     assert laws[:, 0].min() == pytest.approx(0.5, abs=0.02)
-    assert region.contains(laws).all()
+    assert region.contains(chart.table["t"], laws).all()
     np.testing.assert_allclose(chart.table["V"], chart.table["t"] + laws[:, 1])
     assert "Blank areas" in chart.caption
 
@@ -167,7 +167,7 @@ def test_slices_of_many_states_lie_inside_the_region(domain):
     region = region_of(replace(hand_models.poster(20), domain=domain))
     cuts, _ = sections(region)
     assert len(cuts) == 3
-    assert all(region.contains(cut.m).all() and np.ptp(cut.m[:, 0]) > 0.08 for cut in cuts)
+    assert all(region.contains(cut.t, cut.m).all() and np.ptp(cut.m[:, 0]) > 0.08 for cut in cuts)
 
 
 def test_a_flow_that_settles_early_has_that_part_stretched_in_every_panel():

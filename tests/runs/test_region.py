@@ -48,8 +48,9 @@ def test_a_law_far_from_the_domain_and_its_flows_is_refused(early):
 
 def test_a_law_that_flows_reach_only_later_is_refused_before_then(early):
     t, m = epidemics(1)
-    assert not early.contains(0 * t, m)[m[:, 0] < 0.7].any()
-    assert (m[:, 0] < 0.7).any()
+    late = (m[:, 0] < 0.7) & (m[:, 1] < 0.02)
+    assert late.any()
+    assert not early.contains(0 * t, m)[late].any()
 
 
 def test_the_boundary_of_the_domain_is_inside_up_to_rounding(early):

@@ -9,10 +9,15 @@ import numpy as np
 import pytest
 
 import mfcp_compiler as mfcp
+from mfcp_compiler.runs.folder import FORMAT
 from mfcp_compiler.verify import measurement
 from mfcp_compiler.verify.verdict import Verdict
 
 FOLDERS = sorted((Path(__file__).parent / "stored").iterdir())
+RESUMED = [
+    x for x in FOLDERS if f"_{FORMAT}_" not in x.name or x.name.endswith(("series", "unfinished"))
+]
+"""Every run that needs a migration, and two that do not."""
 each_run = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -43,7 +48,7 @@ def test_a_stored_run_gives_the_numbers_it_gave_when_written(folder, tmp_path):
     assert_as_written(mfcp.load_run(tmp_path / "copy", solution.model), expected(folder))
 
 
-@each_run
+@pytest.mark.parametrize("folder", RESUMED, ids=lambda folder: folder.name)
 def test_a_stored_run_trains_on_from_its_weights(folder, tmp_path, monkeypatch):
     unmeasured = Verdict(None, None, None, None, False, 1e-2, 0, 0, "samples")
     monkeypatch.setattr(measurement, "verify", lambda *_, **__: unmeasured)

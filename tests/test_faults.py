@@ -11,6 +11,7 @@ import pytest
 import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
 from mfcp_compiler.flow.follow import follow
+from mfcp_compiler.planning.guesses import replayed
 from mfcp_compiler.verify.measurement import verify
 from mfcp_compiler.verify.starts import feedback
 
@@ -54,6 +55,8 @@ def epidemic(infection, **keys):
         ("50 * (Abs(t - 100) < 0.01)", {}),
         ("100 * Max(0, 1 - 100 * Abs(t - 100))", {}),
         ("100 * exp(-pi * (100 * (t - 100))**2)", {}),
+        ("100 * 2**(-pi / log(2) * (100 * (t - 100))**2)", {}),
+        ("100 * Abs(cos(sqrt(2e4 * pi / n) * (t - 100)))**n", {"parameters": {"n": 1e9}}),
     ],
 )
 def test_a_short_pulse_is_not_stepped_over(rate, keys):
@@ -121,6 +124,27 @@ def test_a_flow_is_held_just_under_a_capacity():
     best = mfcp.plan(model)
     assert best.cost < 3.933
     assert best.laws[:, 1].max() == pytest.approx(0.08, abs=1e-4)
+
+
+@pytest.mark.parametrize("width", [0.001, 0.02])
+def test_a_narrow_band_in_the_law_is_paid_for(width):
+    costs = {"New": "u**2", "Old": 1, "all": f"50 * (Abs(m[Old] - 0.5) < {width})"}
+    rates = {"Old -> New": 0.5, "New -> Trial": "u"}
+    model = compiled(
+        states=["Old", "Trial", "New"], T=4, controls={"u": [0, 2]}, rates=rates, f=costs
+    )
+    true = 2 - 2 / np.e**2 + 100 * np.log((0.5 + width) / (0.5 - width))
+    assert mfcp.simulate(model, model.idle).cost == pytest.approx(true, rel=1e-6)
+    best = mfcp.plan(model)
+    assert abs(best.cost - true) < min(best.error, 1e-4)
+
+
+def test_a_trace_grows_as_fast_in_a_coarse_plan_as_in_a_flow():
+    keys = {"controls": {"u": [0, 1]}, "f": {"S": "30 * u**2", "I": 1}, "T": 12}
+    rates, initial = {"S -> I": "4 * m[I]", "S -> R": "u", "I -> R": 0.5}, {"S": 1, "I": 1e-12}
+    model = compiled(states=["S", "I", "R"], rates=rates, initial=initial, **keys)
+    idle = mfcp.simulate(model, model.idle)
+    assert replayed(model, idle, 8, 0.2).sweep.cost == pytest.approx(idle.cost, rel=1e-3)
 
 
 def test_a_root_that_is_steep_at_the_start_is_no_stall():

@@ -46,7 +46,7 @@ def held(u, t, m):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_units_a_constant_and_the_order_of_states_change_a_plan_only_as_they_should(seed):
     rng = np.random.default_rng(100 + seed)
-    constant, cost, time = 10 ** rng.uniform([0, -4, -3], [2, 6, 4])
+    constant, cost, time = 10 ** rng.uniform([0, -4, -3], [6, 6, 4])
     order = tuple(np.roll([0, 1, 2], 1 + seed % 2))
     one, other = best(seed), mfcp.plan(drawn(seed, constant, cost, time, order))
     same = other.cost / cost - constant * drawn(seed).horizon

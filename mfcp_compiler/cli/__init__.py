@@ -26,6 +26,9 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except KeyboardInterrupt:
+            note("Stopped.")
+            raise typer.Exit(130) from None
         except ProblemError as error:
             note(f"Error: {error}")
         except OSError as error:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfcp_compiler.dgm.signals import Signals
-from mfcp_compiler.dgm.traces import growing_sets
 from mfcp_compiler.dgm.validity import POINTS, Inspector
 from mfcp_compiler.model.state_space import KINDS
 
@@ -41,7 +40,8 @@ def survey(inspector: Inspector) -> tuple[Scales, Signals]:
     value = float(np.median(sizes) or sizes.mean()) or 1.0
     signals = Signals.read(inspector, fastest)
     terminal = bool(np.any(here.terminal))
-    return Scales(fastest, value, terminal, signals.landmarks(), growing_sets(model)), signals
+    growing = [np.flatnonzero(mask).tolist() for mask in model.growing_sets]
+    return Scales(fastest, value, terminal, signals.landmarks(), growing), signals
 
 
 def _fastest(inspector: Inspector, t: np.ndarray, m: np.ndarray) -> float:
@@ -57,7 +57,12 @@ def _fastest(inspector: Inspector, t: np.ndarray, m: np.ndarray) -> float:
 
 
 def error_scales(values: np.ndarray, typical: float | None = None) -> np.ndarray:
-    """max(|V|, median |V|). Where both are 0, the largest |V|, and 1 if there is none."""
+    """max(|V|, median |V|), unless that median is as good as 0.
+
+    The mean then takes its place, and a V that is as good as 0 gets the largest |V|, or else 1.
+    """
     size = np.abs(values)
-    scale = np.maximum(size, np.median(size) if typical is None else typical)
-    return np.where(scale > 0, scale, size.max() or 1.0)
+    typical, zero = np.median(size) if typical is None else typical, 1e-6 * size.max()
+    if not typical <= zero:
+        return np.maximum(size, typical)
+    return np.where(size > zero, np.maximum(size, size.mean()), size.max() or 1.0)

@@ -244,6 +244,7 @@ def _advance(
         h = jnp.minimum(jnp.minimum(step, span / _FEWEST_STEPS + tiny), stop - t)
         new, error = _cash_karp(partial(field, stop), t, y, h)
         ratio = _error_size(y, new, error, d) / tolerance
+        ratio = jnp.maximum(ratio, 30.0 * _skips_a_band(model, y[:d], new[:d]).astype(float))
         finite = jnp.isfinite(ratio) & jnp.isfinite(new).all()
         taken = finite & ((ratio <= 1) | (h <= tiny))
         t = jnp.where(taken, jnp.where(t + h >= stop - tiny, stop, t + h), t)
@@ -258,6 +259,16 @@ def _advance(
         attempt,
         (state, jnp.array(0), jnp.zeros(_BURST), jnp.zeros((_BURST, d))),
     )
+
+
+def _skips_a_band(model: Model, old: Array, new: Array) -> Array:
+    """Whether a step crosses a kink in m by more than the distance to a parallel one."""
+    planes = model.kink_planes
+    apart = planes[:, None] - planes[None]
+    parallel = (np.ptp(apart, axis=2) < 1e-9) & (np.abs(apart[..., 0]) > 1e-9)
+    widths = np.abs(apart[..., 0]).min(axis=1, where=parallel, initial=np.inf)
+    before, after = planes @ old, planes @ new
+    return jnp.any((before * after < 0) & (jnp.abs(after - before) > widths))
 
 
 def admissible(u: ArrayLike, lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from mfcp_compiler.model.control_set import ControlSet
 from mfcp_compiler.model.graph import Graph
 from mfcp_compiler.model.state_space import StateSpace
 from mfcp_compiler.model.timeline import Timeline
+from mfcp_compiler.model.traces import growing_sets
 from mfcp_compiler.model.work import operations
 
 Policy = Callable[[Array, Array], Array]
@@ -152,6 +153,19 @@ class Model:
     @cached_property
     def kink_planes(self) -> np.ndarray:
         return self.kinks() if self.kinks else np.zeros((0, self.size))
+
+    @cached_property
+    def growing_sets(self) -> np.ndarray:
+        """Masks, (k, d), of the states that grow from a trace. None are sought in a huge model."""
+
+        def rates(m: Array) -> Array:
+            u = self.control_set.sample(0.37) + 0 * m[0]
+            return self.graph.listed(self.field(0.37 * self.horizon + 0 * m[0], m, u).rates)
+
+        if self.size * self.entries > 2**24:
+            return np.zeros((0, self.size), bool)
+        at_vertices = np.asarray(jax.jit(jax.vmap(rates))(np.eye(self.size)))
+        return growing_sets(self.graph, at_vertices * self.horizon > 1e-20)
 
     @cached_property
     def control_labels(self) -> tuple[str, ...]:

@@ -113,10 +113,7 @@ def _search(points: list[Iterate], tolerance: float, effort: Effort) -> Plan:
         found, level = refinement.local_optima(points), level_of(point, error)
         if level.cost - error <= min(x.cost for x in found):
             others = refinement.other_costs(found, level, effort.cells)
-            return replace(
-                _conclusion(level, tolerance, others),
-                reason="the flow lies on a step or a kink in m, and was found by continuation",
-            )
+            return _conclusion(level, tolerance, others, "the flow meets a step or a kink in m")
     return _refined([*points, point], tolerance, effort, cost_of(point))
 
 
@@ -132,12 +129,21 @@ def _rounded(points: list[Iterate], tolerance: float, effort: Effort) -> tuple[I
     )
     for count in (cells // 2, cells):
         found = continued(best, WIDTHS[BROAD - 1 :], count, iterations, tolerance)
-        best, costs = min(found, key=cost_of), [*costs, cost_of(found[-1])]
+        best, costs = _cheapest(found), [*costs, cost_of(found[-1])]
         if not touches_a_kink(best):
             break
     return best, 2 * np.ptp(costs) + recent_change(
         found
     ) + 3 * best.loss.sum() + _ROUGH * best.sweep.size
+
+
+def _cheapest(points: list[Iterate]) -> Iterate:
+    """On a close look, since a flow may pass a threshold between the steps it was fitted on."""
+    best, least = points[0], np.inf
+    for point in sorted(points, key=cost_of):
+        if cost_of(point) < least and (paid := point.problem.closely_paid(point.controls)) < least:
+            best, least = point, paid
+    return best
 
 
 def _refined(
@@ -174,16 +180,21 @@ def _refined(
         ]
         patient = replace(effort, iterations=max(effort.iterations, 400))
         level = min(level, level_of(*_rounded(starts, tolerance, patient)), key=lambda x: x.cost)
-    return replace(
-        _conclusion(replace(level, error=min(gap, level.size)), tolerance, []),
-        reason="the search stalled, as it may at a kink in m, so the cost is only an upper bound",
-    )
+    stalled = "the search stalled, as it may at a kink in m, so the cost is only an upper bound"
+    return _conclusion(replace(level, error=min(gap, level.size)), tolerance, [], stalled)
 
 
-def _conclusion(level: Level, tolerance: float, others: list[float]) -> Plan:
+def _conclusion(level: Level, tolerance: float, others: list[float], obstacle: str = "") -> Plan:
+    paid, rough = level.problem.closely_paid(level.controls), level.problem.model.smoothing
+    missed = abs(paid - level.cost)
+    if obstacle or missed > max(0 if rough else level.error, tolerance * level.size):
+        level = replace(level, limit=paid, error=level.error + missed)
+        obstacle = obstacle or "a cost or a rate changes within the search's steps"
     settled, cells = level.settled(tolerance), len(level.controls)
     if settled:
         reason = f"the cost settled on a mesh of {cells} cells"
+    elif obstacle:
+        reason = f"the cost did not settle: {obstacle}"
     else:
         reason = f"the cost had not settled to {tolerance:g} on the finest mesh, of {cells} cells"
     cost, error = float(level.limit), float(level.error)

@@ -5,7 +5,7 @@ code takes a window of steps of a fixed size, so one compilation serves every me
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import obey_interrupt, padded
 
 MOST_STEPS = 200_000
+_CLOSE_STEPS, _CLOSE_WORK = 10_000, 500_000
+"""For a close look at a control: its steps, and those times the size of the model."""
 COARSEST, FINEST = 0.5, 0.02
 """The range of `Transcription.step_tolerance`."""
 TRACE = 1e-100
@@ -65,19 +67,39 @@ class Transcription:
         return np.concatenate([[0], np.cumsum(self.substeps)])
 
     def forward(self, controls: np.ndarray) -> Sweep:
+        laws, paid, error_ratio = self._steps(controls)
+        terminal = self._terminal(laws[-1])[0]
+        with np.errstate(invalid="ignore", over="ignore"):
+            cost, size = paid.sum() + terminal, self._size(paid, terminal)
+            return Sweep(cost, size, laws, np.maximum.reduceat(error_ratio, self.first_steps[:-1]))
+
+    def closely_paid(self, controls: np.ndarray) -> float:
+        """The cost on far shorter steps, which see what is narrow in m and close in on a jump."""
+        steps = min(_CLOSE_STEPS, _CLOSE_WORK // self.model.entries)
+        if steps < self.first_steps[-1] and self.model.entries > _CLOSE_WORK // _CLOSE_STEPS:
+            return self.forward(controls).cost
+        substeps = (steps * np.diff(self.nodes) / np.ptp(self.nodes)).astype(int)
+        fine = replace(self, substeps=np.maximum(substeps, self.substeps))
+        rates = np.pad(fine._steps(controls)[1] / fine._spans, 1, "edge")
+        bends = np.nan_to_num(np.abs(np.diff(rates, 2)) * fine._spans) + 1e-300
+        finer = replace(
+            self, nodes=fine._times, substeps=1 + (steps * bends / bends.sum()).astype(int)
+        )
+        return finer.forward(controls.repeat(fine.substeps, axis=0)).cost
+
+    def _steps(self, controls: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The laws, and what each step pays and its error ratio."""
         laws = np.empty((self.first_steps[-1] + 1, self.model.size))
         laws[0] = np.maximum(self.m, TRACE)
         paid, error_ratio = np.empty((2, len(laws) - 1))
+        growing = self.model.growing_sets.astype(float)
         for first, _, window, held in self._sweep(controls, 1):
             steps = slice(first, first + window.used)
-            results = _forward(self.model, window, held, laws[first], self.step_tolerance)
+            results = _forward(self.model, window, held, laws[first], self.step_tolerance, growing)
             laws[1:][steps], paid[steps], error_ratio[steps] = (
                 np.asarray(result)[: window.used] for result in results
             )
-        terminal = self._terminal(laws[-1])[0]
-        with np.errstate(invalid="ignore", over="ignore"):
-            cost, size = paid.sum() + terminal, np.abs(paid).sum() + abs(terminal)
-            return Sweep(cost, size, laws, np.maximum.reduceat(error_ratio, self.first_steps[:-1]))
+        return laws, paid, error_ratio
 
     def backward(self, controls: np.ndarray, sweep: Sweep) -> tuple[np.ndarray, ...]:
         """The gradient, an estimate of the Hessian's diagonal, and each cell's mean costate."""
@@ -95,9 +117,23 @@ class Transcription:
     def cell_means(self, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's mean law and mean discount factor."""
         sums = np.add.reduceat(sweep.laws[:-1] + sweep.laws[1:], self.first_steps[:-1])
-        exponent = -self.model.discount * (self.nodes - self.nodes[0])
-        fading = np.exp(exponent[:-1]) * scipy.special.exprel(np.diff(exponent))
-        return sums / (2 * self.substeps[:, None]), fading
+        return sums / (2 * self.substeps[:, None]), _mean_fading(self.model, self.nodes)
+
+    def _size(self, paid: np.ndarray, terminal: float) -> float:
+        """A steady part of the running cost counts only so far, since no control changes it."""
+        whole, spans = np.abs(paid).sum() + abs(terminal), self._spans
+        steady = np.median(paid / spans)
+        varying = np.abs(paid - steady * spans).sum() + abs(terminal)
+        return np.fmin(whole, 100 * varying + 1e-5 * whole)
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        return np.interp(np.arange(self.first_steps[-1] + 1), self.first_steps, self.nodes)
+
+    @cached_property
+    def _spans(self) -> np.ndarray:
+        """The steps' lengths, discounted."""
+        return np.diff(self._times) * _mean_fading(self.model, self._times) + 1e-300
 
     def _terminal(self, m: np.ndarray) -> tuple[float, np.ndarray]:
         decay = self.model.fading(self.nodes[-1] - self.nodes[0])
@@ -113,7 +149,7 @@ class Transcription:
         """Each window, after the indices of its first step and its first cell."""
         size = int(np.clip(2**17 // self.model.entries, 1, 512))
         cells = np.repeat(np.arange(len(self.substeps)), self.substeps)
-        times = np.interp(np.arange(len(cells) + 1), self.first_steps, self.nodes)
+        times = self._times
         return [
             (
                 k,
@@ -133,6 +169,11 @@ class Transcription:
         for first, cell, window in self._windows[::direction]:
             obey_interrupt()
             yield first, cell, window, padded(controls[cell:], len(window.cells))
+
+
+def _mean_fading(model: Model, times: np.ndarray) -> np.ndarray:
+    exponent = -model.discount * (times - times[0])
+    return np.exp(exponent[:-1]) * scipy.special.exprel(np.diff(exponent))
 
 
 def _finite(x: Array) -> Array:
@@ -167,7 +208,7 @@ def _step(model: Model, window: _Window, k: Array, m: Array, u: Array) -> tuple[
 
 @partial(jax.jit, static_argnums=0)
 def _forward(
-    model: Model, window: _Window, controls: Array, m: Array, step_tolerance: Array
+    model: Model, window: _Window, controls: Array, m: Array, step_tolerance: Array, growing: Array
 ) -> tuple:
     """The law, the cost paid and the step-error ratio of each step."""
 
@@ -177,9 +218,9 @@ def _forward(
         (new, paid), third = _step(model, window, k, m, u)
         leaving = model.graph.outgoing(jnp.abs(model.rates(t, jnp.maximum(m, TRACE), u))).max()
         fading = h * model.discount * model.fading((t - window.start) / 4)
-        error_ratio = jnp.maximum(
-            h * leaving, jnp.maximum(jnp.cbrt(4 * third), fading) / step_tolerance
-        )
+        growth = jnp.nan_to_num(jnp.log(growing @ new / (growing @ m))).max(initial=0)
+        change = jnp.stack([jnp.cbrt(4 * third), fading, growth]).max()
+        error_ratio = jnp.maximum(h * leaving, change / step_tolerance)
         parts = zip(results, (new, paid, error_ratio), strict=True)
         return new, tuple(rows.at[k].set(row) for rows, row in parts)
 

@@ -24,6 +24,8 @@ _BLOCK = 2**20
 """Values computed at once."""
 _NARROW = 1 / 128
 """The share of T within which a smooth formula must change severalfold to count as a bend."""
+_STEEP = 8
+"""A lower power makes no pulse."""
 _MEMBERS = 1024
 """Such a change is sought for at most this many members of a family."""
 _APART = 1e-12
@@ -68,7 +70,8 @@ class _Search:
                 self.probes = np.hstack([self.probes, *turns])
             if (exponent := _exponent(part)) is not None:
                 level = _floor(sp.Min(sp.Max(exponent / 3, -8, evaluate=False), 8, evaluate=False))
-                steps = self._changes(level, part.args[0], grid, _MEMBERS)
+                argument = exponent if part.args[-1].has(t) else part.args[0]
+                steps = self._changes(level, argument, grid, _MEMBERS)
                 self._note(part, _crowded(np.unique(np.hstack(steps)), _NARROW * self.horizon))
 
     def _note(self, part: sp.Basic, *times: np.ndarray) -> None:
@@ -134,9 +137,12 @@ def _exponent(part: sp.Basic) -> sp.Expr | None:
     """Of a smooth function that may hold a pulse or a step: it changes severalfold with this."""
     if isinstance(part, sp.exp | sp.tanh | sp.cosh):
         return part.args[0] + 1.5
-    if part.is_Pow and part.exp.is_negative:
-        return part.exp * sp.log(sp.Abs(part.base, evaluate=False), evaluate=False)
-    return None
+    if not part.is_Pow or (part.exp.is_Number and 0 < part.exp <= _STEEP):
+        return None
+    power = part.exp
+    if not power.has(t):
+        power = sp.Piecewise((0, (power > 0) & (power <= _STEEP)), (power, True))
+    return power * sp.log(sp.Abs(part.base, evaluate=False), evaluate=False)
 
 
 def _knots(series: TimeSeries, horizon: float) -> np.ndarray:

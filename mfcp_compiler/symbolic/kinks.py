@@ -1,7 +1,8 @@
 """The planes in the simplex on which a cost or a rate jumps or bends."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice, product, starmap
 
 import numpy as np
 import sympy as sp
@@ -34,7 +35,19 @@ def _switches(part: sp.Basic) -> list[sp.Expr]:
         sides = [part.lhs - part.rhs]
     else:
         sides = list(part.args) if isinstance(part, sp.Abs) else []
-    return [x for x in sides if x.has(Mass) and not x.has(Control, t)]
+    pieces = (piece for side in sides for piece in islice(_pieces(side), MOST))
+    return [x for x in pieces if x.has(Mass) and not x.has(Control, t)]
+
+
+def _pieces(formula: sp.Expr) -> Iterator[sp.Expr]:
+    """What it may equal, as each `Abs`, `Max` and `Min` outside a sum takes one of its branches."""
+    if isinstance(formula, sp.Add | sp.Mul):
+        yield from starmap(formula.func, product(*map(_pieces, formula.args)))
+    elif isinstance(formula, sp.Abs | sp.Max | sp.Min) and formula.has(Mass):
+        for branch in [*formula.args, *[-formula.args[0]] * isinstance(formula, sp.Abs)]:
+            yield from _pieces(branch)
+    else:
+        yield formula
 
 
 def _planes(evaluator: Evaluator, switch: sp.Expr, grid: Grid, d: int) -> np.ndarray:
@@ -51,4 +64,4 @@ def _planes(evaluator: Evaluator, switch: sp.Expr, grid: Grid, d: int) -> np.nda
     spans = np.ptp(rows[kept], axis=1, keepdims=True)
     rows, inside = rows[kept] / spans, inside[kept] / spans[:, 0]
     rows = rows[np.abs(rows @ law - inside) < 1e-9]
-    return (rows * np.sign(rows @ law)[:, None]).round(12)
+    return (rows * np.sign(rows @ law - rows.mean(axis=1))[:, None]).round(12)

@@ -131,7 +131,7 @@ class Evidence:
             source=source,
             initial_error=_measured(abs(error[at_initial][0])) if at_initial.any() else None,
             worst_point=self._point(int(np.abs(error).argmax())),
-            scale=_measured(typical),
+            scale=_measured(max(typical, scale.min())),
         )
         return replace(measured, accepted=not measured.failures)
 

@@ -7,7 +7,6 @@ import pytest
 import mfcp_compiler as mfcp
 from mfcp_compiler.dgm.features import outlook
 from mfcp_compiler.dgm.signals import MOST_LANDMARKS, Signals, paces_of
-from mfcp_compiler.dgm.traces import growing_sets
 from mfcp_compiler.dgm.validity import Inspector
 
 SEIRS = {"S -> E": "m[I]", "E -> I": 1, "I -> R": 1, "R -> S": 1}
@@ -28,7 +27,8 @@ def compiled(**keys):
     ids=["one infection", "imported cases", "relapses", "two strains"],
 )
 def test_the_sets_that_grow_from_a_trace(rates, sets):
-    assert sorted(growing_sets(compiled(rates=rates, f={"I": 1}))) == sets
+    masks = compiled(rates=rates, f={"I": 1}).growing_sets
+    assert sorted(np.flatnonzero(mask).tolist() for mask in masks) == sets
 
 
 @pytest.mark.parametrize(

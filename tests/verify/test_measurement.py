@@ -104,7 +104,7 @@ def test_no_constant_in_the_cost_hides_a_useless_feedback(constant):
 
 
 def test_values_that_are_mostly_zero_can_be_measured():
-    values = np.array([0.0, 0.0, 2.0])
+    values = np.array([0.0, 1e-13, 2.0])
     verdict = judged(values + 0.01, values, values, values)
     assert verdict.value_error == pytest.approx(0.005)
     assert verdict.regret_share is None

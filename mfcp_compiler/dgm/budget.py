@@ -11,7 +11,7 @@ import numpy as np
 
 from mfcp_compiler.model.work import SECONDS
 
-ORDINARY = 170 / SECONDS
+ORDINARY = 160 / SECONDS
 """The operations in an ordinary training."""
 CONVERGED = "the loss fell below the tolerance"
 GOAL = 1e-4

@@ -43,6 +43,8 @@ TOLERANCES = (0.001, 0.018)
 HARD = 0.08
 """The share of the starts that lie near those with the widest gaps in the last chunk."""
 HARDEST = 8
+OUTSTANDING = 12
+"""A gap counts as wide only if it is this many times the mean."""
 REUSE = 4
 """If a node would be fitted more often than this, the second core helps with rollouts."""
 MOST_BUFFERED = 2**20
@@ -97,7 +99,7 @@ class Rollouts:
         self.program = Program(partial(_roll, roller))
         blank = np.zeros(self.chains)
         self.fronts = [Front.at(blank, np.zeros((self.chains, model.size)), blank)] * groups
-        self.hardest = np.zeros(HARDEST), np.tile(model.initial, (HARDEST, 1)).astype(float)
+        self.hardest = np.zeros(HARDEST), np.zeros((HARDEST, model.size)), np.zeros(HARDEST, bool)
         kept = min(optimiser.replay, MOST_BUFFERED // model.size)
         like = Targets.none(model.size, phi.dtype)
         self.buffer = ReplayBuffer(like, nodes * max(2 * groups, kept // nodes))
@@ -140,8 +142,9 @@ class Rollouts:
             if len(starts := np.flatnonzero(usable & (age == 0))):
                 self.context.note_slopes(slope[starts])
                 errors = np.abs(gap[starts]) / (np.abs(value[starts]) + self.context.usual)
-                rows = padded(starts[np.argsort(-errors, kind="stable")], HARDEST)
-                self.hardest = t[rows], np.asarray(targets.m)[rows].astype(float)
+                worst = padded(np.argsort(-errors, kind="stable"), HARDEST)
+                rows, wide = starts[worst], errors[worst] > OUTSTANDING * errors.mean()
+                self.hardest = t[rows], np.asarray(targets.m)[rows].astype(float), wide
 
     def gap(self, phi: ValueFunction) -> float:
         t, m, _ = self._starts(np.random.default_rng(0), int(np.prod(self.gap_starts)))
@@ -162,9 +165,10 @@ class Rollouts:
         """At first, short steps are seldom cut: the targets must reach far while phi is poor."""
         n = self.chains
         t, m, tolerance = self._starts(rng, n * RESTARTS)
-        hard = rng.random(len(t)) < HARD
-        picks = rng.integers(HARDEST, size=hard.sum())
-        t[hard], m[hard] = moved_starts(self.model, rng, *(x[picks] for x in self.hardest))
+        if len(wide := np.flatnonzero(self.hardest[2])):
+            hard = rng.random(len(t)) < HARD
+            picks = rng.choice(wide, hard.sum())
+            t[hard], m[hard] = moved_starts(self.model, rng, *(x[picks] for x in self.hardest[:2]))
         starts = (x.reshape(n, RESTARTS, *x.shape[1:]) for x in (t, m, tolerance))
         luck = rng.random((n, NODES)) / np.resize(CUTS, n)[:, None]
         chunks = self.buffer.added / (n * NODES)

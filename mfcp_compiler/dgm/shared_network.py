@@ -34,7 +34,7 @@ MOST_LOG_SUMS = 32
 
 @dataclass(eq=False)
 class SharedNetwork:
-    """phi = G * a decay + a ramp * coefficients(t, m) . basis(t, m). At T the ramp is 0.
+    """phi = G * a decay + level(t) + a ramp * coefficients(t, m) . basis(t, m), which is G at T.
 
     The basis holds smooth functions of each mass: summed over all states, and within each class.
     """
@@ -152,10 +152,8 @@ class SharedNetwork:
             logits[-1] = np.linspace(-9, -1, self.log_sums)
             self._seed_traces(logits[:, : self.log_sums // 2])
             return logits.reshape(shape) / LOGIT_GAIN
-        spread = {"in": 0.2, "out": 0.0, "level": 0.0, "sharpness": 0.0}.get(
-            name, 0.5 / shape[0] ** 0.5
-        )
-        return spread * rng.normal(size=shape)
+        spreads = {"in": 0.2, "out": 0.0, "level": 0.0, "sharpness": 0.0}
+        return spreads.get(name, 0.5 / shape[0] ** 0.5) * rng.normal(size=shape)
 
     def _seed_traces(self, logits: np.ndarray) -> None:
         """Sums over the sets that grow from traces, with floors from the least trace up."""

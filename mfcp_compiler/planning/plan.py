@@ -132,9 +132,8 @@ def _rounded(points: list[Iterate], tolerance: float, effort: Effort) -> tuple[I
         best, costs = _cheapest(found), [*costs, cost_of(found[-1])]
         if not touches_a_kink(best):
             break
-    return best, 2 * np.ptp(costs) + recent_change(
-        found
-    ) + 3 * best.loss.sum() + _ROUGH * best.sweep.size
+    of_the_mesh = 2 * np.ptp(costs) + 3 * best.loss.sum()
+    return best, of_the_mesh + recent_change(found) + _ROUGH * best.sweep.size
 
 
 def _cheapest(points: list[Iterate]) -> Iterate:
@@ -168,11 +167,8 @@ def _refined(
     others = refinement.other_costs(found, level, effort.cells)
     model = level.problem.model
     confirmed = continuation < level.cost + _STALLED * level.size
-    if (
-        confirmed
-        or (model.smoothing and last and not touches_a_kink(last))
-        or gap <= max(_STALLED * level.size, level.error)
-    ):
+    clear = confirmed or (model.smoothing and last and not touches_a_kink(last))
+    if clear or gap <= max(_STALLED * level.size, level.error):
         return _conclusion(level, tolerance, others)
     if not model.smoothing:
         starts = [

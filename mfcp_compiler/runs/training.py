@@ -80,8 +80,7 @@ def train(
                 log.info("%s holds no checkpoint yet, so training starts afresh.", source)
             solution = Runner(model, job, work, on_progress).begin(None)
         if folder and work and replaces:
-            record, archives = to_data(solution)
-            write_run(folder, {**record, "job": job.to_data()}, archives)
+            Runner(model, job, folder, None).save(solution)
             discard_run(work)
         if on_finish:
             on_finish(solution)
@@ -128,11 +127,11 @@ class Runner:
                 goal=attempt.goal,
                 start=start,
                 on_progress=self.on_progress,
-                on_checkpoint=lambda checkpoint: self._save(Solution(self.model, checkpoint)),
+                on_checkpoint=lambda checkpoint: self.save(Solution(self.model, checkpoint)),
                 should_stop=interrupted.is_set,
             )
             solution = Solution(self.model, checkpoint)
-            self._save(solution)
+            self.save(solution)
         return solution
 
     def _measure(self, solution: Solution) -> Solution:
@@ -151,10 +150,10 @@ class Runner:
             on_progress=report,
         )
         measured = replace(solution, verdict=verdict)
-        self._save(measured)
+        self.save(measured)
         return measured
 
-    def _save(self, solution: Solution) -> None:
+    def save(self, solution: Solution) -> None:
         if self.folder:
             self.folder.mkdir(exist_ok=True)
             record, archives = to_data(solution)

@@ -58,7 +58,8 @@ class Trainer:
         self.context = Context(inspector, scales, settings, self.state.sizes)
         self.stages = {x: Stage(x, settings, self.context, self.phi) for x in self.state.optimisers}
         first, *others = (stage.operations for stage in self.stages.values())
-        if others and not resumed and others[0] > DEAREST_TRIAL * first:
+        # Gauss-Newton gains where V is smooth, and gives up what lies beyond a seldom crossed kink.
+        if others and not resumed and (others[0] > DEAREST_TRIAL * first or model.kink_planes.size):
             del self.state.optimisers[1:]
         if resumed:
             for name, stage in self.stages.items():

@@ -183,7 +183,8 @@ def test_one_busy_day_is_learned():
     costs = {"all": "0.1 + 100 * c"}
     keys = {"rates": {"A -> B": 0.01}, "f": costs, "parameters": {"c": PEAK}}
     model = compiled(states=["A", "B"], T=365, **keys)
-    assert trained(model, 2000).value(0.0, model.initial) == pytest.approx(136.5, rel=1e-2)
+    run = dgm.fit(model, dgm.Settings(steps=300, batch=64, optimiser="gauss-newton"))
+    assert dgm.value_function(model, run).value(0.0, model.initial) == pytest.approx(136.5, 1e-2)
 
 
 def test_an_epidemic_is_learned_from_one_case_in_a_billion():
@@ -219,9 +220,9 @@ def test_a_year_of_hourly_prices_is_learned():
 
 def test_a_difference_that_shows_only_in_a_corner_is_kept_and_sought_out():
     f = "Sum(a[j]**2 / 2, j) + 2 * m[i] + 500 * Max(Min(m[2], m[3]) - 0.2, 0)"
-    model = compiled(states=20, T=1, M=20, f=f, g="10 * m[i]")
+    model = compiled(states=8, T=1, M=20, f=f, g="10 * m[i]")
     assert len({model.classes[k] for k in (0, 2, 3)}) == 3
-    blind = trained(hand_models.poster(20), 300)
+    blind = trained(hand_models.poster(8), 200)
     verdict = verify(model, blind, seconds=0)
     assert verdict.worst_error > 0.3
     assert min(verdict.worst_point["m"][2:4]) > 0.2

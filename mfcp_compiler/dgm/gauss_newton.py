@@ -41,7 +41,7 @@ class GaussNewton:
     def operations(self, weights: Weights, batch: int) -> float:
         sides = sum(sum(matrix.shape) for matrix in weights.values())
         return cost(
-            0.4 * batch**2 * sides + 0.3 * batch**3 + batch * (1e4 + 40 * sides), 600 + batch / 2
+            0.8 * batch**2 * sides + 0.6 * batch**3 + batch * (2e4 + 80 * sides), 600 + batch / 2
         )
 
     def step(self, loss: Any, phi: ValueFunction, memory: Any, batch: Any, now: Schedule) -> Step:

@@ -34,12 +34,16 @@ def draw_starts(model: Model, scales: Scales, rng: Generator, n: int) -> tuple[n
 def moved_starts(
     model: Model, rng: Generator, t: np.ndarray, m: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each mass moves on a logarithmic scale, a small one by decades. The domain is kept to."""
+    """Each mass moves on a logarithmic scale, a small one by decades. The domain is kept to.
+
+    One law in four loses its smaller masses, and so reaches a face.
+    """
     space, reach = model.state_space, 0.1 ** rng.random((len(t), 1))
     smallness = 1 - np.log10(np.clip(m / (space.even[None] + 1e-300), LEAST_TRACE, 1))
     laws = m * np.exp(reach * smallness * rng.normal(size=m.shape))
     laws += (rng.random(m.shape) < 0.5 / model.size) * LEAST_TRACE ** rng.random(m.shape)
-    laws = space.project(np.where(laws < LEAST_TRACE, 0, laws))
+    least = laws.max(axis=1, keepdims=True) * rng.uniform(-1.5, 0.5, reach.shape)
+    laws = space.project(np.where(laws < least.clip(LEAST_TRACE), 0, laws))
     times = t + model.horizon / 5 * reach[:, 0] * rng.normal(size=len(t))
     inside = space.in_domain(laws) & np.isclose(laws.sum(axis=1), 1)
     return np.where(inside, times.clip(0, model.horizon), t), np.where(inside[:, None], laws, m)

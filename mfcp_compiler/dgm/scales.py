@@ -56,13 +56,16 @@ def _fastest(inspector: Inspector, t: np.ndarray, m: np.ndarray) -> float:
     return float(rate)
 
 
-def error_scales(values: np.ndarray, typical: float | None = None) -> np.ndarray:
-    """max(|V|, median |V|), unless that median is as good as 0.
+def error_scales(
+    values: np.ndarray, typical: float | None = None, sampled: int | None = None
+) -> np.ndarray:
+    """max(|V|, median |V|), unless that median is as good as 0. The first so many set the scale.
 
     The mean then takes its place, and a V that is as good as 0 gets the largest |V|, or else 1.
     """
-    size = np.abs(values)
-    typical, zero = np.median(size) if typical is None else typical, 1e-6 * size.max()
+    size, drawn = np.abs(values), np.abs(values[:sampled])
+    typical = np.median(drawn) if typical is None else typical
+    zero = max(1e-6 * np.quantile(drawn, 0.9, method="lower"), 1e-12 * drawn.max())
     if not typical <= zero:
         return np.maximum(size, typical)
-    return np.where(size > zero, np.maximum(size, size.mean()), size.max() or 1.0)
+    return np.where(size > zero, np.maximum(size, drawn.mean()), drawn.max() or 1.0)

@@ -23,7 +23,7 @@ from mfcp_compiler.dgm.stepping import Schedule
 from mfcp_compiler.dgm.validity import Inspector
 from mfcp_compiler.model import Model
 
-DEAREST_TRIAL = 10
+DEAREST_TRIAL = 20
 """A second optimiser is not tried if its step is this many times the work of the first's."""
 REFRESH = 16
 """The steps between two of an optimiser's refreshes."""

@@ -73,7 +73,7 @@ class Trials:
     def gaps(self, sampled: int) -> np.ndarray:
         """Between claim and cost, on the scale of the first so many."""
         paid = self.paid
-        return np.abs(self.claimed - paid) / error_scales(paid, np.median(np.abs(paid[:sampled])))
+        return np.abs(self.claimed - paid) / error_scales(paid, sampled=sampled)
 
     def follow(self, t: np.ndarray, m: np.ndarray) -> None:
         new = follow_all(self.model, feedback(self.phi), t, m, tolerance=self.tolerance)

@@ -107,7 +107,7 @@ class Evidence:
         drawn = np.arange(len(self.t)) < self.sampled
         known = drawn & (self.weight > 0)
         typical = self._typical(known)
-        scale = error_scales(self.best, typical)
+        scale = error_scales(self.best, typical, self.sampled)
 
         def mean(x: np.ndarray) -> float:
             return float(np.average(x[known], weights=self.weight[known]))

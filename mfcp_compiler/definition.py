@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.presentation import as_markdown
 from mfcp_compiler.problem import limits
-from mfcp_compiler.problem.files import description, problem_path, with_data
+from mfcp_compiler.problem.data import DataFile, require_series_in_horizon, with_data
+from mfcp_compiler.problem.files import description, problem_path
 from mfcp_compiler.problem.lower import lower
 from mfcp_compiler.problem.overrides import overridden
 from mfcp_compiler.problem.source import Source
-from mfcp_compiler.problem.spelling import plain
+from mfcp_compiler.problem.spelling import as_file, plain
 from mfcp_compiler.tables import read_text
 
 
@@ -26,10 +28,13 @@ class Problem:
         Problem(states=3, T=1, M=20, f="Sum(a[j]**2 / 2, j) + 2 * m[i]", g="10 * m[i]")
     """
 
+    files: tuple[DataFile, ...] = ()
+    """What was read from each data file. A stored problem holds only the data."""
+
     def __init__(self, **keys: Any) -> None:
         tables = [table for table in keys.values() if isinstance(table, Mapping)]
         declared = {str(name) for table in tables for name in table}
-        self._lower(with_data(_source(keys, declared), Path()), "problem")
+        self._read(_source(_with_frames(keys), declared), Path(), "problem")
 
     @classmethod
     def from_toml(cls, text: str, /, **overrides: Any) -> "Problem":
@@ -62,7 +67,15 @@ class Problem:
     def _repr_markdown_(self) -> str:
         return as_markdown(self)
 
-    def _lower(self, source: Source, name: str, about: str = "") -> "Problem":
+    def _read(self, source: Source, folder: Path, name: str, about: str = "") -> "Problem":
+        source, files = with_data(source, folder)
+        self._lower(source, name, about)
+        require_series_in_horizon(source, self.form, files)
+        self.files = tuple(files)
+        self.warnings += tuple(doubt for file in files for doubt in file.summary.doubts)
+        return self
+
+    def _lower(self, source: Source, name: str, about: str) -> "Problem":
         self.name, self.description, self.keys = name, about, source.keys
         self.form, self.warnings = lower(source)
         return self
@@ -75,8 +88,17 @@ def load(problem: str | Path, /, **overrides: Any) -> Problem:
 
 
 def _from_text(text: str, path: Path, overrides: Mapping[str, Any]) -> Problem:
-    source = with_data(overridden(Source.from_toml(text, str(path)), overrides), path.parent)
-    return Problem.__new__(Problem)._lower(source, path.stem, description(text))
+    source = overridden(Source.from_toml(text, str(path)), overrides)
+    return Problem.__new__(Problem)._read(source, path.parent, path.stem, description(text))
+
+
+def _with_frames(keys: dict[str, Any]) -> dict[str, Any]:
+    framed: dict[str, Any] = {
+        key: as_file(keys[key]) for key in ("edges", "initial") if key in keys
+    }
+    if isinstance(parameters := keys.get("parameters"), Mapping):
+        framed["parameters"] = {name: as_file(value) for name, value in parameters.items()}
+    return keys | framed
 
 
 def _source(keys: dict[str, Any], declared: set[str]) -> Source:
@@ -97,6 +119,8 @@ def _packed(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"table": [[key, _packed(entry, arrays)] for key, entry in value.items()]}
     if isinstance(value, list):
         return [_packed(entry, arrays) for entry in value]
+    if isinstance(value, date):
+        return str(value)
     return {"float": repr(value)} if isinstance(value, float) and math.isinf(value) else value
 
 

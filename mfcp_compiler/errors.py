@@ -8,6 +8,14 @@ class ProblemError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
 
 
+class EntryError(ProblemError):
+    """A fault in one of many points, labels or dates, which a reader of files turns into a line."""
+
+    def __init__(self, cause: str, entry: int = 0, *, called: str = "") -> None:
+        super().__init__(f"{called} {entry}: {cause}" if called else cause)
+        self.cause, self.entry = cause, entry
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """The remedy for an unknown name: the nearest known one, or else a few of them."""
     names = list(dict.fromkeys(known))

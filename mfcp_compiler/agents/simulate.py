@@ -1,7 +1,7 @@
 """N agents who follow a feedback: exact random paths, and what they cost."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
 
@@ -16,6 +16,7 @@ from mfcp_compiler.agents.thinning import BoundExceeded, Evaluate, Replicas, Sam
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import admissible, term_names
 from mfcp_compiler.model import Model, Policy
+from mfcp_compiler.model.columns import Columns, Tabular, point_columns
 
 _RECORDED = 129
 _CAUTIONS = (1, 4, 16, 64)
@@ -23,13 +24,14 @@ _MOST_ENTRIES = 2 * 10**7
 
 
 @dataclass(frozen=True, eq=False)
-class Simulation:
+class Simulation(Tabular):
     states: tuple[str, ...]
     counts: np.ndarray  # (d,), the rounded start
     times: np.ndarray  # (K,)
     paths: np.ndarray  # (R, K, d), each replica's law at those times
     paid: dict[str, np.ndarray]
     """The running terms and "terminal", per head and discounted to the start, each (R,)."""
+    model: Model | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def agents(self) -> int:
@@ -59,6 +61,12 @@ class Simulation:
     def standard_error(self) -> float:
         return float(self.costs.std(ddof=1) / np.sqrt(self.replicas))
 
+    def _columns(self, model: Model) -> Columns:
+        """The mean law over the replicas, and its standard deviation among them."""
+        spreads = zip(self.states, self.paths.std(axis=0, ddof=1).T, strict=True)
+        means = point_columns(model, self.times, self.paths.mean(axis=0))
+        return means | {f"sd[{name}]": spread for name, spread in spreads}
+
 
 def simulate_agents(
     model: Model,
@@ -87,7 +95,7 @@ def simulate_agents(
         raise ProblemError(f"the terminal cost is not finite at {where}.")
     paid = dict(zip(term_names(model), paths.costs.T, strict=True))
     paid["terminal"] = model.fading(model.horizon - t) * terminal
-    return Simulation(model.states, start, stops, paths.laws, paid)
+    return Simulation(model.states, start, stops, paths.laws, paid, model=model)
 
 
 def _checked_replicas(model: Model, agents: int, replicas: int | None) -> int:

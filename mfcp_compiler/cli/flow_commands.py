@@ -24,7 +24,7 @@ from mfcp_compiler.cli.options import (
     opened,
 )
 from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
-from mfcp_compiler.cli.printing import entries, show, table
+from mfcp_compiler.cli.printing import entries, note, show, table
 
 if TYPE_CHECKING:
     from mfcp_compiler.agents.optimum import Convergence
@@ -47,9 +47,7 @@ def plan(
     model = compiled(source, overrides)
     best = mfcp.plan(model, t, initial)
     if csv:
-        from mfcp_compiler.runs.columns import flow_columns
-
-        write_table(csv, flow_columns(model, best))
+        write_table(csv, best.columns())
     if plot:
         from mfcp_compiler.report import plan_chart
 
@@ -105,6 +103,7 @@ def simulate(
     else:
         flow = mfcp.simulate(solution, t=t, initial=result.law)
         assert isinstance(flow, Flow)
+        _note_empty(solution.model, result, initial)
         _write_simulation(result, flow, csv, plot)
         _show_simulation(result, flow, as_json)
 
@@ -128,9 +127,8 @@ def agents(
     model = compiled(source, overrides)
     result = mfcp.agents(model, sizes, t=t, initial=initial)
     if csv:
-        from mfcp_compiler.runs.columns import convergence_columns
-
-        write_table(csv, convergence_columns(result))
+        costs = {"cost": result.costs, "mean_field": result.mean_field, "gap": result.gaps}
+        write_table(csv, {"agents": result.agents, **costs})
     if plot:
         from mfcp_compiler.report import convergence_chart
 
@@ -138,11 +136,18 @@ def agents(
     _show_convergence(model, result, as_json)
 
 
+def _note_empty(model: "mfcp.Model", result: "Simulation", initial: str | None) -> None:
+    from mfcp_compiler.tables import checked_laws
+
+    law = checked_laws(model.initial if initial is None else initial, model.states)
+    if lost := [x for x, m, n in zip(model.states, law, result.counts, strict=True) if m and not n]:
+        names = ", ".join(lost[:8]) + ", ..." * (len(lost) > 8)
+        note(f"Warning: {result.agents} agents are too few for any of them to start in {names}.")
+
+
 def _write_flow(model: "mfcp.Model", flow: "Flow", csv: Path | None, plot: Path | None) -> None:
     if csv:
-        from mfcp_compiler.runs.columns import flow_columns
-
-        write_table(csv, flow_columns(model, flow))
+        write_table(csv, flow.columns())
     if plot:
         from mfcp_compiler.report import flow_chart
 
@@ -153,9 +158,7 @@ def _write_simulation(
     result: "Simulation", flow: "Flow", csv: Path | None, plot: Path | None
 ) -> None:
     if csv:
-        from mfcp_compiler.runs.columns import simulation_columns
-
-        write_table(csv, simulation_columns(result))
+        write_table(csv, result.columns())
     if plot:
         from mfcp_compiler.report import simulation_chart
 

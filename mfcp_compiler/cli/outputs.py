@@ -7,8 +7,8 @@ from mfcp_compiler.cli.printing import note
 from mfcp_compiler.errors import ProblemError
 
 if TYPE_CHECKING:
+    from mfcp_compiler.model.columns import Columns
     from mfcp_compiler.report import Chart
-    from mfcp_compiler.runs.columns import Columns
 
 PICTURES = (".png", ".pdf", ".svg")
 

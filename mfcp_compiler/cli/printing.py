@@ -27,6 +27,8 @@ def show(as_json: bool, data: Mapping[str, Any], *lines: str, passed: bool = Tru
 def entries(names: Sequence[str], values: Iterable[float], digits: int = 6) -> str:
     """The form that a LAW is typed in. Of many, the largest show. Mere positions go unnamed."""
     numbers, whole = list(values), len(names) <= MOST_ENTRIES
+    noise = 1e-15 * max((abs(x) for x in numbers if math.isfinite(x)), default=0) + 1e-30
+    numbers = [0 if abs(x) < noise else x for x in numbers]
     shown = sorted(nlargest(MOST_ENTRIES, range(len(names)), key=lambda k: abs(numbers[k])))
     labels = ("" if whole and names[k] == str(k) else f"{names[k]}=" for k in shown)
     text = ", ".join(f"{x}{numbers[k] + 0:.{digits}g}" for x, k in zip(labels, shown, strict=True))

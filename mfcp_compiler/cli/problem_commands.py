@@ -1,5 +1,6 @@
 """The commands that read a problem: list, new, compile and check."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -69,6 +70,8 @@ def compile(
     data = {
         "states": model.size,
         "state_names": model.states,
+        "start_date": model.start_date,
+        "files": [{"key": x.key, "file": x.file, **asdict(x.summary)} for x in model.problem.files],
         "sups": [{key: getattr(sup, key) for key in keys} for sup in model.sups],
     }
     text = as_latex(model) if latex else as_text(model)

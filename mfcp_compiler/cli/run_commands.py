@@ -82,7 +82,7 @@ def _evaluate_point(solution: "mfcp.Solution", t: float, law: str | None, as_jso
 
 
 def _evaluate_file(solution: "mfcp.Solution", path: Path, controls: bool, as_json: bool) -> None:
-    from mfcp_compiler.runs.columns import control_columns, point_columns
+    from mfcp_compiler.model.columns import control_columns, point_columns
     from mfcp_compiler.tables import read_points, write_csv
 
     model = solution.model
@@ -92,7 +92,7 @@ def _evaluate_file(solution: "mfcp.Solution", path: Path, controls: bool, as_jso
         named = {"controls": solution.controls(t, m)} if controls else {}
         show(True, {"t": t, "m": m, "value": value, **named})
         return
-    columns = point_columns(model.states, t, m) | {"value": value}
+    columns = point_columns(model, t, m) | {"value": value}
     if controls:
         columns |= control_columns(model, solution.listed_controls(t, m))
     write_csv(sys.stdout, columns)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import sympy as sp
 
 from mfcp_compiler.codegen.layout import Layout
@@ -199,7 +200,28 @@ class ArrayPrinter(ScalarPrinter):
         if isinstance(entry, Control | Price) and not (self.layout.packed or self.layout.dense):
             array = "z" if isinstance(entry, Price) else self._control(entry.name)
             return self._placed(array, [self._axis(entry.subscripts[1])])
+        if isinstance(entry, Parameter):
+            values = self.layout.form.parameters[entry.name]
+            if values.ndim < len(entry.subscripts):
+                return self._on_listed_edges(entry, values)
         return self._lookup(*self._array(entry), entry.subscripts)
+
+    def _on_listed_edges(self, entry: Parameter, values: np.ndarray) -> str:
+        """A column of a list of links, which is 0 for a pair that is no edge."""
+        layout, graph, (source, target) = self.layout, self.layout.graph, entry.subscripts
+        if layout.dense:
+            matrix = np.zeros(graph.shape)
+            matrix[graph.source, graph.target] = values
+            array = layout.argument(entry.name, matrix, declared=True)
+            return self._lookup(array, self._states * 2, entry.subscripts)
+        array = layout.argument(entry.name, values, declared=True)
+        if source == i != target and any({i, target} == set(x.columns) for x in self.axes):
+            return self._placed(array, [self._axis(target)])
+        d = layout.form.size
+        pairs = layout.argument("pairs", graph.source * d + graph.target)
+        pair = self.function.local("pair", self.subscript(source * d + target))
+        edge = self.function.local("edge", f"jnp.searchsorted({pairs}, {pair})")
+        return f"jnp.where({pairs}[{edge}] == {pair}, {array}[{edge}], 0.0)"
 
     def _array(self, entry: Entry) -> tuple[str, Sequence[range]]:
         """The array that an entry is read from, and the range of each of its subscripts."""

@@ -89,6 +89,11 @@ def load_model(
         idle=bind(idle, law=1),
         domain=None if form.domain is None else bind(module.domain, law=0),
         name_controls=_namer(layout),
+        control_members={
+            x.name: [form.member_names.get(k.name, ()) for k in x.members.indices]
+            for x in form.controls
+        },
+        start_date=form.start_date,
         edge_controls=bool(form.controls) and not layout.packed,
         shares_controls=any(solved.block.shared for solved in sups),
         may_be_infinite=any(not isinstance(solved.answer, Formula) for solved in sups),

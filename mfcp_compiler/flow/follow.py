@@ -6,7 +6,7 @@ bar it from JAX's persistent cache.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from jax.typing import ArrayLike
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model.batches import obey_interrupt, on_threads, padded
+from mfcp_compiler.model.columns import Columns, Tabular, flow_columns
 from mfcp_compiler.model.model import Model, Policy
 
 _STAGES = np.array(
@@ -43,7 +44,7 @@ _LOOSEST = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Flow:
+class Flow(Tabular):
     """One flow, at the solver's own steps. Its cost is NaN if it could not be finished."""
 
     times: np.ndarray  # (k,)
@@ -54,6 +55,7 @@ class Flow:
     """An estimate of the error of `cost`."""
     reason: str
     policy: Partial
+    model: Model | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def cost(self) -> float:
@@ -75,6 +77,9 @@ class Flow:
 
     def control(self, t: float, m: np.ndarray) -> Array:
         return _apply(self.policy, t, m)
+
+    def _columns(self, model: Model) -> Columns:
+        return flow_columns(model, self.times, self.laws, self.controls)
 
 
 def follow(
@@ -191,7 +196,8 @@ def _integrate(
     terms = dict(zip([*names, "terminal"], paid.tolist(), strict=True))
     error = 10 * pace.loosest * float(np.abs(paid).sum())
     reason = failure or "reached the horizon"
-    return Flow(np.hstack(times), np.vstack(laws), terms, error, reason, policy), pace.loosest
+    flow = Flow(np.hstack(times), np.vstack(laws), terms, error, reason, policy, model=model)
+    return flow, pace.loosest
 
 
 def _failure(state: _State, pace: _Pace) -> str:
@@ -231,7 +237,7 @@ def _advance(
     d, span = model.size, model.horizon - start
     tiny = 1e-14 * model.horizon
 
-    def field(stop: Array, t: Array, y: Array) -> Array:
+    def slope(stop: Array, t: Array, y: Array) -> Array:
         t, m = jnp.minimum(t, stop - tiny), jnp.maximum(y[:d], 0)  # data may jump at `stop`
         u, outside = admissible(policy(t, m), *bounds)
         here = model.field(t, m, u)
@@ -242,7 +248,7 @@ def _advance(
         (t, step, y), count, times, laws = carry
         stop = jnp.where(stops > t, stops, model.horizon).min()
         h = jnp.minimum(jnp.minimum(step, span / _FEWEST_STEPS + tiny), stop - t)
-        new, error = _cash_karp(partial(field, stop), t, y, h)
+        new, error = _cash_karp(partial(slope, stop), t, y, h)
         ratio = _error_size(y, new, error, d) / tolerance
         ratio = jnp.maximum(ratio, 30.0 * _skips_a_band(model, y[:d], new[:d]).astype(float))
         finite = jnp.isfinite(ratio) & jnp.isfinite(new).all()
@@ -281,12 +287,12 @@ def admissible(u: ArrayLike, lower: Array, upper: Array) -> tuple[Array, Array]:
     return inside, outside.any().astype(float)
 
 
-def _cash_karp(field: Callable, t: Array, y: Array, h: Array) -> tuple[Array, Array]:
+def _cash_karp(slope: Callable, t: Array, y: Array, h: Array) -> tuple[Array, Array]:
     """One step and its error. The stages are a loop, so that the policy is compiled once."""
 
     def stage(i: Array, slopes: Array) -> Array:
         row = jnp.asarray(_STAGES)[i]
-        return slopes.at[i].set(field(t + h * row.sum(), y + h * row @ slopes))
+        return slopes.at[i].set(slope(t + h * row.sum(), y + h * row @ slopes))
 
     slopes = jax.lax.fori_loop(0, 6, stage, jnp.zeros((6, len(y))))
     return y + h * _FIFTH @ slopes, h * (_FIFTH - _FOURTH) @ slopes

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -88,6 +89,10 @@ class Model:
     """The times in (0, T), ascending, at which data jump or bend. Data are right-continuous."""
     name_controls: Callable[[Array], Mapping[str, Array]] = lambda u: {"u": u}
     """u -> its parts under the user's names."""
+    control_members: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+    """For some of those parts, the names along each axis. An axis with none is numbered."""
+    start_date: str | None = None
+    """The date at t = 0, in ISO 8601. With one, time is in days."""
     edge_controls: bool = False
     """Whether u is an edge array. On a dense graph, a u of shape (d, d) always is."""
     shares_controls: bool = False
@@ -176,7 +181,9 @@ class Model:
                 ends = zip(self.graph.source, self.graph.target, strict=True)
                 labels += [f"{name}[{self.states[i]}->{self.states[j]}]" for i, j in ends]
             else:
-                labels += [f"{name}{list(at) if at else ''}" for at in np.ndindex(part.shape)]
+                named = self.control_members.get(name, [()] * part.ndim)
+                axes = (x or map(str, range(n)) for x, n in zip(named, part.shape, strict=True))
+                labels += [f"{name}[{', '.join(at)}]" if at else name for at in product(*axes)]
         return tuple(labels)
 
     def listed_controls(self, u: ArrayLike) -> Array:
@@ -199,6 +206,7 @@ class Model:
 
     def describe(self, t: float, m: np.ndarray) -> str:
         """A point in words. Of many states, it names the fullest."""
+        m = np.where(np.abs(m) < 1e-15, 0, m)
         held = np.arange(len(m)) if len(m) <= 12 else np.flatnonzero(m)
         shown = np.sort(held[np.argsort(-m[held], kind="stable")[:12]])
         masses = ", ".join(f"{self.states[i]}={m[i]:.6g}" for i in shown)

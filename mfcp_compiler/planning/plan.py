@@ -1,6 +1,6 @@
 """The optimal flow from one start, by a direct method that uses only f, g and the rates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, checked_start
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.columns import Columns, Tabular, flow_columns
 from mfcp_compiler.planning.continuation import (
     BROAD,
     WIDTHS,
@@ -34,7 +35,7 @@ _ROUGH = 3e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(Tabular):
     """The best flow found. `cost` is its limit as the mesh is refined."""
 
     cost: float
@@ -47,6 +48,10 @@ class Plan:
     controls: np.ndarray  # (k, *u.shape), each held from its time to the next
     other_costs: tuple[float, ...] = ()
     """Of the other local optima that were found, to about 1e-3."""
+    model: Model | None = field(default=None, repr=False, kw_only=True)
+
+    def _columns(self, model: Model) -> Columns:
+        return flow_columns(model, self.times, self.laws, self.controls)
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ def plan(
     t, law = checked_start(model, t, model.initial if m is None else m)
     if model.horizon - t <= 1e-12 * model.horizon:
         cost, none = float(model.terminal_cost(jnp.asarray(law))), np.empty((0, *model.lower.shape))
-        return Plan(cost, 0.0, True, "no time is left", np.array([t]), law[None], none)
+        return Plan(cost, 0.0, True, "no time is left", np.array([t]), law[None], none, model=model)
     effort = effort or Effort.full(model)
     points = first_guesses(model, t, law, effort.guesses, effort.cells)
     if guess is not None:
@@ -194,6 +199,5 @@ def _conclusion(level: Level, tolerance: float, others: list[float], obstacle: s
     else:
         reason = f"the cost had not settled to {tolerance:g} on the finest mesh, of {cells} cells"
     cost, error = float(level.limit), float(level.error)
-    return Plan(
-        cost, error, settled, reason, level.problem.nodes, level.laws, level.controls, tuple(others)
-    )
+    flow = level.problem.nodes, level.laws, level.controls
+    return Plan(cost, error, settled, reason, *flow, tuple(others), model=level.problem.model)

@@ -28,6 +28,9 @@ class Stated(Protocol):
     name: str
     form: Form
 
+    @property
+    def files(self) -> Sequence[object]: ...
+
 
 @runtime_checkable
 class Compiled(Protocol):
@@ -84,5 +87,6 @@ def _heading(subject: Stated | Compiled) -> str:
 
 
 def _sections(subject: Stated | Compiled) -> list[Section]:
-    n = Notation(_problem(subject).form)
-    return statement(n) + (sup_sections(n, subject.sups) if isinstance(subject, Compiled) else [])
+    n, files = Notation(_problem(subject).form), tuple(map(str, _problem(subject).files))
+    sups = sup_sections(n, subject.sups) if isinstance(subject, Compiled) else []
+    return [*[Section("Files", files)] * bool(files), *statement(n), *sups]

@@ -52,11 +52,17 @@ class Notation:
     def state(self, state: Mass) -> Math:
         """S[k], or i: the state itself, not its mass."""
         if state.name != "m":
-            inside = Math(", ", ", ").join([self(k) for k in state.subscripts])
+            family = next(x for x in self.form.families if x.name == state.name)
+            places = map(self._member, family.indices, state.subscripts)
+            inside = Math(", ", ", ").join(list(places))
             name = word(state.name)
             return Math("{}[{}]", "{}_{{{}}}").format(name, inside) if state.subscripts else name
         (position,) = state.subscripts
         return word(self.form.states[position]) if position.is_Integer else self(position)
+
+    def _member(self, index: str, subscript: sp.Expr) -> Math:
+        names = self.form.member_names.get(index)
+        return word(names[subscript]) if names and subscript.is_Integer else self(subscript)
 
     @cached_property
     def letters(self) -> dict[str, Math]:

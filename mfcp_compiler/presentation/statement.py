@@ -82,6 +82,10 @@ def whole_families(form: Form) -> dict[Mass, Members] | None:
 def _data(n: Notation) -> Iterator[str | Math]:
     form = n.form
     yield f"{form.size} states: {_listed(list(form.states))}. Horizon: T = {form.horizon:g}."
+    if form.start_date:
+        yield f"t counts days from the start, {form.start_date}."
+    for k, labels in form.member_names.items():
+        yield f"{k} = 0..{len(labels) - 1} stands for {_listed(list(labels))}."
     numbers = [_value(n, name) for name, value in form.parameters.items() if not value.ndim]
     yield from (COMMA.join(numbers[k : k + 6]) for k in range(0, len(numbers), 6))
     for name, value in form.parameters.items():
@@ -92,7 +96,8 @@ def _data(n: Notation) -> Iterator[str | Math]:
             yield _value(n, name)
     for name, series in form.series.items():
         points = [f"{v:g} at t = {t:g}" for t, v in zip(series.times, series.values, strict=True)]
-        yield f"{name} is a {series.interp} series: {_listed(points)}."
+        own = f", from {series.start_date}" * (series.start_date not in (None, form.start_date))
+        yield f"{name} is a {series.interp} series{own}: {_listed(points)}."
     for family in form.controls:
         control = Control.of(family.name, *family.members.indices)
         yield for_each(n, between(n, family.lower, control, family.upper), family.members)

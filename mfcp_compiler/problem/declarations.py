@@ -31,9 +31,30 @@ class Declaration:
     indices: tuple[str, ...]
     place: Place
 
+    @property
+    def is_on_edges(self) -> bool:
+        """Whether it is a column of a list of links."""
+        return self.place.path[0] == "edges"
+
 
 def is_named(source: Source) -> bool:
     return isinstance(source.keys.get("rates"), dict)
+
+
+def reserved(source: Source) -> set[str]:
+    indexed = () if is_named(source) else "ija"
+    return {"t", "m", "all", *syntax.KEYWORDS, "True", "False", *indexed}
+
+
+def checked_names(place: Place, labels: list, what: str) -> list[str]:
+    if not 0 < len(labels) <= limits.STATES:
+        raise place.error(f"the number of {what}s must be from 1 to {limits.STATES:,}.")
+    for label in labels:
+        if not isinstance(label, str) or not label.strip() or not label.isprintable():
+            raise place.error(f"a {what}'s name is one line of text in quotes, not {label!r}.")
+        if "->" in label:
+            raise place.error(f"a {what}'s name cannot hold '->', as '{label}' does.")
+    return [label.strip() for label in labels]
 
 
 def mentions_m(bound: object) -> bool:
@@ -51,15 +72,15 @@ def misplaced(place: Place) -> ProblemError:
 def declarations(source: Source) -> dict[str, Declaration]:
     _check_keys(source)
     named, found = is_named(source), dict[str, Declaration]()
-    reserved = {"t", "m", "all", *syntax.KEYWORDS, "True", "False", *(() if named else "ija")}
-    for new in (*_states(source), *_tables(source)):
+    taken = reserved(source)
+    for new in (*_states(source), *_tables(source), *_columns(source)):
         if new.kind == "control" and not named:
             if (new.name, new.indices) not in [("a", ()), ("a", ("j",))]:
                 raise new.place.error(
                     f"the control '{new.name}' needs a [rates] table that says where it acts. "
                     "Without one, the only control is a = [lo, hi]."
                 )
-        elif new.name in reserved:
+        elif new.name in taken:
             raise new.place.error(f"'{new.name}' is reserved. Give this {new.kind} another name.")
         elif old := found.get(new.name):
             raise new.place.error(
@@ -97,28 +118,22 @@ def _states(source: Source) -> Iterator[Declaration]:
     place = source.at("states")
     if not isinstance(place.value, list):
         return
-    if not 0 < len(place.value) <= limits.STATES:
-        raise place.error(f"the number of states must be from 1 to {limits.STATES:,}.")
-    for position, label in enumerate(place.value):
-        if not isinstance(label, str) or not label.strip() or not label.isprintable():
-            raise place.error(f"a state's name is one line of text in quotes, not {label!r}.")
-        if "->" in label:
-            raise place.error(f"a state's name cannot hold '->', as '{label}' does.")
-        if label.strip().isdecimal() and label.strip() != str(position):
-            raise place.error(
-                f"the state '{label}' would be mistaken for a position, since states count "
-                f"from 0. Name it 's{label}'."
-            )
+    for label in checked_names(place, place.value, "state"):
         if re.fullmatch(rf"\s*{syntax.NAME}\s*\[\s*{syntax.NAME}.*\]\s*", label):
             yield _declaration("state", label, place)
         else:
-            yield Declaration("state", label.strip(), (), place)
+            yield Declaration("state", label, (), place)
 
 
 def _tables(source: Source) -> Iterator[Declaration]:
     for table, kind in _KINDS.items():
         for key, place in source.at(table).entries():
             yield _declaration(kind, key, place)
+
+
+def _columns(source: Source) -> Iterator[Declaration]:
+    for name, place in source.at("edges", "columns").entries():
+        yield Declaration("parameter", name, (), place)
 
 
 def _declaration(kind: Kind, key: str, place: Place) -> Declaration:

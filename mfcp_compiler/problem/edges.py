@@ -24,7 +24,11 @@ def indexed_edges(names: Names) -> Members:
         if len(pairs) > limits.ENTRIES:
             raise names.source.at("states").error(_too_many() + " Give fewer with `edges`.")
         return pairs
-    if isinstance(place.value, list):
+    if isinstance(place.value, dict):
+        if not isinstance(place.value.get("ends"), np.ndarray):
+            raise ProblemError('a table of edges names its file: edges = { file = "links.csv" }.')
+        codes = place.value["ends"].astype(int) @ [d, 1]
+    elif isinstance(place.value, list):
         if not all(isinstance(text, str) for text in place.value):
             raise ProblemError('list edges as text: edges = ["A -> B", "B -> A"].')
         keys = [edge_key(names, text, place) for text in place.value]

@@ -138,9 +138,18 @@ class Evaluator:
         if isinstance(entry, Series):
             return self.series[entry.name](subscripts[0])
         if isinstance(entry, Parameter):
-            return _gather(self.parameters[entry.name], subscripts)
+            array = self.parameters[entry.name]
+            return (_gather if array.ndim == len(subscripts) else self._on_edges)(array, subscripts)
         members, values = self.controls[entry.name]
         return _gather(values, [grid.values.get(TRIAL, np.zeros(())), _rank(members, subscripts)])
+
+    def _on_edges(self, array: np.ndarray, ends: list[np.ndarray]) -> np.ndarray:
+        assert self.graph is not None
+        edge, is_edge = [_rank(self.graph, ends)], ends[0] != ends[1]
+        if self.graph.rows is not None:
+            source, target = (_gather(column, edge) for column in self.graph.rows.T)
+            is_edge = (source == ends[0]) & (target == ends[1])
+        return np.where(is_edge, _gather(array, edge), 0.0)
 
     def _total(self, total: Total, grid: Grid) -> np.ndarray:
         inside = self._inside(total, replace(grid, masks=()))

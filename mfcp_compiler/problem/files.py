@@ -4,13 +4,9 @@ import glob
 import itertools
 import os
 import tomllib
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mfcp_compiler.errors import ProblemError, nearest
-from mfcp_compiler.problem.source import Place, Source
-from mfcp_compiler.tables import read_array, read_series
 
 _PACKAGE = Path(__file__).parents[1]
 _BUNDLED = (
@@ -32,8 +28,13 @@ def bundled_path(name: str) -> Path:
 
 def bundled_data(name: str) -> list[str]:
     """The files that a bundled problem reads, relative to its own."""
-    parameters = tomllib.loads(bundled_path(name).read_text(encoding="utf-8")).get("parameters", {})
-    return [x["file"] for x in parameters.values() if isinstance(x, dict) and "file" in x]
+    keys = tomllib.loads(bundled_path(name).read_text(encoding="utf-8"))
+    entries = [
+        *keys.values(),
+        *keys.get("index", {}).values(),
+        *keys.get("parameters", {}).values(),
+    ]
+    return [x["file"] for x in entries if isinstance(x, dict) and "file" in x]
 
 
 def problem_path(name: str | Path) -> Path:
@@ -55,31 +56,3 @@ def description(text: str) -> str:
     comment = itertools.takewhile(lambda line: line.startswith("#"), text.splitlines())
     sentence, stop, _ = " ".join(line.lstrip("# ") for line in comment).partition(". ")
     return sentence + stop.strip()
-
-
-def with_data(source: Source, folder: Path) -> Source:
-    """The keys with each { file = ... } replaced by what the file holds."""
-    loaded = {
-        key: _data(place, folder)
-        for key, place in source.at("parameters").entries()
-        if isinstance(place.value, dict) and "file" in place.value
-    }
-    if not loaded:
-        return source
-    return replace(source, keys={**source.keys, "parameters": source.keys["parameters"] | loaded})
-
-
-def _data(place: Place, folder: Path) -> Any:
-    table = place.value
-    with place.blamed():
-        for key in table:
-            if key not in ("file", "interp"):
-                raise ProblemError(f"unknown key '{key}'. {nearest(key, ['file', 'interp'])}")
-        if not isinstance(table["file"], str):
-            raise ProblemError('give the name of the file as text: { file = "c.csv" }.')
-        if "interp" not in table:
-            states = place.source.keys.get("states")
-            labels = list(map(str, states)) if isinstance(states, list) else []
-            return read_array(folder / table["file"], labels)
-        times, values = read_series(folder / table["file"])
-        return {"t": times, "values": values, "interp": table["interp"]}

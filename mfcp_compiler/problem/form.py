@@ -54,6 +54,7 @@ class StateFamily:
     name: str
     shape: tuple[int, ...]
     offset: int
+    indices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,7 @@ class TimeSeries:
     times: np.ndarray  # (n,), strictly ascending
     values: np.ndarray  # (n,)
     interp: Literal["step", "linear"]
+    start_date: str | None = None
 
     def __call__(self, t: np.ndarray) -> np.ndarray:
         if self.interp == "linear":
@@ -117,7 +119,10 @@ class Form:
     running: tuple[Cost, ...]
     terminal: tuple[Cost, ...]
     parameters: Mapping[str, np.ndarray]
-    """The finite float64 arrays that the formulas and bounds read."""
+    """The finite float64 arrays that the formulas and bounds read.
+
+    A list that is read with two subscripts lies on the edges of `graph`, and is 0 off them.
+    """
     series: Mapping[str, TimeSeries]
     horizon: float
     discount: float
@@ -125,6 +130,10 @@ class Form:
     domain: sp.Basic | None
     jumps: tuple[float, ...]
     """The times in (0, T), ascending, at which a series or a formula of t jumps or bends."""
+    member_names: Mapping[str, tuple[str, ...]]
+    """For each index that has them."""
+    start_date: str | None
+    """At t = 0, in ISO 8601, where the series agree on one. Time is then in days."""
 
     @property
     def size(self) -> int:

@@ -65,18 +65,30 @@ def _key(names: Names, texts: list[str], place: Place) -> Key:
 
 
 def _words(names: Names, text: str) -> list[str]:
-    return [] if names.is_state(text.strip()) else re.findall(syntax.NAME, text)
+    bare = re.sub(syntax.QUOTED, "", text)
+    return [] if names.is_state(text.strip()) else re.findall(syntax.NAME, bare)
+
+
+def _labelled(names: Names, text: str) -> Mass | None:
+    """A state as the output spells it, such as S[65+]."""
+    if (place := names.positions.get(syntax.unquoted(text))) is None:
+        return None
+    family = next(x for x in reversed(names.families) if x.offset <= place)
+    return Mass.of(family.name, *map(int, np.unravel_index(place - family.offset, family.shape)))
 
 
 def _end(names: Names, text: str, place: Place, members: Members) -> Mass:
-    if names.is_state(text) and not names.shape_of(text.strip("\"'")):
-        return names.plain_state(text.strip("\"'"))
+    is_family = any(k.name in _words(names, text) for k in members.indices)
+    if not is_family and (labelled := _labelled(names, text)) is not None:
+        return labelled
     reader = Reader(names, names.formula(place, text), Budget())
     name = reader.formula.spelled(syntax.split(reader.formula.tree)[0])
     is_position = text.isdecimal() or (members.indices and not names.named)
     if not (names.is_state(name) or is_position) and any(map(names.is_state, names.declared)):
         states = filter(names.is_state, names.declared)
         raise ProblemError(f"unknown state '{name}'. {nearest(name, states)}")
+    if not is_position and names.axis("m").names and not any(map(names.is_state, names.declared)):
+        raise ProblemError(f"unknown state '{text}'. {nearest(text, names.positions)}")
     return state(reader, reader.formula.tree, Scope("a key").over(members))
 
 

@@ -35,6 +35,9 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
         sp.true if domain is None else domain,
     )
     bounds = sp.Tuple(*(x for control in parts.controls for x in (control.lower, control.upper)))
+    series = {name: names.series[name] for name in _names(formulas, Series)}
+    starts = {x.start_date for x in series.values()} - {None}
+    indices = [key for key, _ in source.at("index").entries()]
     form = Form(
         states=states,
         families=names.families,
@@ -43,14 +46,16 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
         running=parts.running,
         terminal=parts.terminal,
         parameters=_parameters(names, formulas, bounds),
-        series={name: names.series[name] for name in _names(formulas, Series)},
+        series=series,
         horizon=horizon,
         discount=discount,
         initial=initial,
         domain=domain,
         jumps=_jumps(names, dynamics, horizon),
+        member_names={k: labels for k in indices if (labels := names.axis(k).names)},
+        start_date=starts.pop() if len(starts) == 1 else None,
     )
-    return form, warnings
+    return form, (*dict.fromkeys(names.doubts), *warnings)
 
 
 def _horizon(names: Namespace) -> float:
@@ -102,7 +107,8 @@ def _initial(names: Namespace, states: tuple[str, ...]) -> np.ndarray:
 
 
 def _unused(names: Namespace) -> tuple[str, ...]:
-    unused = [x for x in names.declared.values() if x.kind != "state" and x.name not in names.used]
+    wanted = (x for x in names.declared.values() if x.kind != "state" and not x.is_on_edges)
+    unused = [x for x in wanted if x.name not in names.used]
     for declared in unused:
         if declared.name in SETTINGS:
             raise misplaced(declared.place)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -11,14 +12,16 @@ import sympy as sp
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.problem import limits, syntax
-from mfcp_compiler.problem.declarations import Declaration, declarations, is_named
+from mfcp_compiler.problem.declarations import Declaration, checked_names, declarations, is_named
 from mfcp_compiler.problem.evaluate import ONE, Evaluator
 from mfcp_compiler.problem.form import Members, StateFamily, TimeSeries
-from mfcp_compiler.problem.nodes import EdgeSum, Mass, index
+from mfcp_compiler.problem.nodes import EdgeSum, Mass, Parameter, index
 from mfcp_compiler.problem.scope import Scope
 from mfcp_compiler.problem.source import Place, Source
+from mfcp_compiler.tables.labels import Axis, whole
 
 Value = TypeVar("Value")
+BUILT_IN = ("m", "t", "T", "M", "d", "pi")
 
 
 class Names(ABC):
@@ -29,6 +32,7 @@ class Names(ABC):
         self.named = is_named(source)
         self.declared = declarations(source)
         self.used: set[str] = set()
+        self.doubts: list[str] = []
         self.arrays: dict[str, np.ndarray] = {}
         self.series: dict[str, TimeSeries] = {}
         self._values: dict[str, Any] = {}
@@ -75,7 +79,9 @@ class Names(ABC):
         return self._parsed[place.path, value]
 
     def evaluator(self, *formulas: sp.Basic) -> Evaluator:
-        graph = self.graph() if any(formula.has(EdgeSum) for formula in formulas) else None
+        read = (self.declared.get(x.name) for y in formulas for x in y.atoms(Parameter))
+        on_edges = any(x and x.is_on_edges for x in read) or any(x.has(EdgeSum) for x in formulas)
+        graph = self.graph() if on_edges else None
         return Evaluator(self.arrays, self.series, graph=graph)
 
     def constant(self, place: Place, what: str, value: Any = None) -> float:
@@ -135,12 +141,38 @@ class Names(ABC):
         place = self.use(name).place
 
         def size() -> int:
-            alias = self.declared.get(place.value.strip()) if isinstance(place.value, str) else None
-            if alias and alias.kind == "index":
-                return self.size_of(alias.name)
-            return self.count(place, f"the size of {name}", limits.STATES)
+            if alias := self._alias(name):
+                return self.size_of(alias)
+            listed = self._member_names(place)
+            return len(listed) or self.count(place, f"the size of {name}", limits.STATES)
 
         return self._once(name, place, size)
+
+    def axis(self, name: str) -> Axis:
+        """The range of an index, with its members' names. An undeclared one has the states."""
+        declared = self.declared.get(name)
+        if declared is None or declared.kind != "index":
+            return self._once("=the states", self.source.at("states"), self._state_axis)
+        size, place = self.size_of(name), declared.place
+        if alias := self._alias(name):
+            return self.axis(alias)
+        title = f"the members of {name}"
+        return self._once(f"={title}", place, lambda: Axis(title, size, self._member_names(place)))
+
+    @property
+    def named_axes(self) -> dict[str, Axis]:
+        """The ranges whose members have names. That of the states stands under "m"."""
+        used = set(self.used)
+        lists = [k for k, x in self.source.at("index").entries() if not np.isscalar(x.value)]
+        is_counted = np.isscalar(self.source.keys["states"])
+        axes = {k: self.axis(k) for k in [*lists, *["m"] * (not is_counted)]}
+        self.used = used
+        return axes
+
+    def member_names(self, indices: Iterable[str]) -> tuple[tuple[str, ...], ...]:
+        """For each index. Members with no name go by their numbers."""
+        axes = map(self.axis, indices)
+        return tuple(x.names or tuple(map(str, range(x.size or 0))) for x in axes)
 
     def members(self, indices: Iterable[str]) -> Members:
         indices = tuple(indices)
@@ -161,7 +193,7 @@ class Names(ABC):
             return self.bounded(self.members(declared.indices)).shape
 
     def is_state(self, spelled: str) -> bool:
-        declared = self.declared.get(spelled.strip("\"'"))
+        declared = self.declared.get(syntax.unquoted(spelled))
         return declared is not None and declared.kind == "state"
 
     def plain_state(self, name: str) -> Mass:
@@ -184,13 +216,15 @@ class Names(ABC):
         place, families, offset = self.source.at("states"), [], 0
         states = [x for x in self.declared.values() if x.kind == "state"]
         if not states:
-            return (StateFamily("m", (self.count(place, "states", limits.STATES),), 0),)
+            size = len(self._read_states()) or self.count(place, "states", limits.STATES)
+            return (StateFamily("m", (size,), 0),)
         if not self.named:
             if any(state.indices for state in states):
                 raise place.error("a family of states needs a [rates] table.")
             return (StateFamily("m", (len(states),), 0),)
         for state in states:
-            families.append(StateFamily(state.name, self.shape_of(state.name), offset))
+            shape = self.shape_of(state.name)
+            families.append(StateFamily(state.name, shape, offset, state.indices))
             offset += math.prod(families[-1].shape)
         if offset > limits.STATES:
             raise place.error(f"{offset:,} states are past the limit of {limits.STATES:,}.")
@@ -199,14 +233,41 @@ class Names(ABC):
     def _positions(self) -> dict[str, int]:
         size = self.size
         labels = [
-            f"{name}[{','.join(map(str, member))}]" if member else name
-            for name in filter(self.is_state, self.declared)
-            for member in itertools.product(*map(range, self.shape_of(name)))
-        ]
+            f"{state.name}[{','.join(member)}]" if member else state.name
+            for state in self.declared.values()
+            if state.kind == "state"
+            for member in itertools.product(*self.member_names(state.indices))
+        ] or self._read_states()
         positions = {label: k for k, label in enumerate(labels or map(str, range(size)))}
         if len(positions) < size:
             raise ProblemError("two states have the same name.")
         return positions
+
+    def _state_axis(self) -> Axis:
+        labels = tuple(self.positions)
+        is_numbered = labels == tuple(map(str, range(len(labels))))
+        return Axis("the states", self.size, () if is_numbered else labels)
+
+    def _read_states(self) -> list[str]:
+        """Those of a file are not declared, so that they may be called `a`, `T` or `12`."""
+        place = self.source.at("states")
+        listed = place.value.get("names") if isinstance(place.value, dict) else None
+        return checked_names(place, listed, "state") if isinstance(listed, list) else []
+
+    def _alias(self, name: str) -> str | None:
+        value = self.declared[name].place.value
+        other = self.declared.get(value.strip()) if isinstance(value, str) else None
+        return other.name if other and other.kind == "index" else None
+
+    def _member_names(self, place: Place) -> tuple[str, ...]:
+        listed = place.value.tolist() if isinstance(place.value, np.ndarray) else place.value
+        if not isinstance(listed, list):
+            return ()
+        texts = [x if isinstance(x, str) or whole(str(x)) is None else f"{x:.0f}" for x in listed]
+        names = checked_names(place, texts, "member")
+        if len(set(names)) < len(names):
+            raise place.error(f"the member '{Counter(names).most_common(1)[0][0]}' is given twice.")
+        return tuple(names)
 
     def _once(self, key: str, place: Place, compute: Callable[[], Value]) -> Value:
         """A top-level key is written with a leading =, which no declared name has."""

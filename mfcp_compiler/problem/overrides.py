@@ -9,7 +9,7 @@ from typing import Any
 from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem.declarations import SETTINGS, is_named, mentions_m
 from mfcp_compiler.problem.source import Source
-from mfcp_compiler.problem.spelling import plain
+from mfcp_compiler.problem.spelling import as_file, plain
 
 
 def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
@@ -25,6 +25,8 @@ def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
 
 def overridden(source: Source, overrides: Mapping[str, Any]) -> Source:
     for name, given in overrides.items():
+        is_names = name == "states" or name in dict(source.at("index").entries())
+        given = given if is_names else as_file(given)
         value = _typed(given) if isinstance(given, str) else plain(given)
         if isinstance(value, dict) and isinstance(value.get("file"), str):
             value = value | {"file": str(Path(value["file"]).absolute())}
@@ -53,7 +55,7 @@ def _with(source: Source, name: str, value: Any) -> tuple[dict[str, Any], tuple[
     if place := settable.get(name):
         table, key = place.path
         keys[table] = {other: x for other, x in keys[table].items() if other != key}
-        key = name if isinstance(value, dict) else key
+        key = name if isinstance(value, dict) and "interp" in value else key
         keys[table][key] = value
         return keys, (table, key)
     if name not in SETTINGS:

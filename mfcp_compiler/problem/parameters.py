@@ -19,6 +19,8 @@ SERIES_KEYS = ("t", "values", "interp")
 def parameter_value(names: Names, declared: Declaration) -> np.ndarray | TimeSeries | None:
     """None for a formula to substitute: one that varies in time, or has too many entries."""
     place, members = declared.place, names.members(declared.indices)
+    if declared.is_on_edges and isinstance(place.value, str):
+        raise ProblemError(place.value)
     if isinstance(place.value, dict):
         if declared.indices:
             raise ProblemError("a time series takes no index.")
@@ -66,9 +68,9 @@ def _tabulated(names: Names, place: Place, members: Members) -> np.ndarray | Non
 def _series(names: Names, place: Place) -> TimeSeries:
     table = place.value
     for key, entry in place.entries():
-        if key not in SERIES_KEYS:
+        if key not in (*SERIES_KEYS, "start"):
             raise entry.error(f"unknown key '{key}'. {nearest(key, (*SERIES_KEYS, 'file'))}")
-    if len(table) < len(SERIES_KEYS) or str(table["interp"]) not in ("step", "linear"):
+    if not table.keys() >= set(SERIES_KEYS) or str(table["interp"]) not in ("step", "linear"):
         raise ProblemError('a time series needs t, values, and interp = "step" or "linear".')
     times, values = (numbers(names, place, table[key]) for key in ("t", "values"))
     if times.ndim != 1 or times.shape != values.shape:
@@ -81,4 +83,11 @@ def _series(names: Names, place: Place) -> TimeSeries:
     if (backward := np.diff(times) <= 0).any():
         k = backward.argmax()
         raise ProblemError(f"times must increase, but {times[k + 1]:g} follows {times[k]:g}.")
-    return TimeSeries(times, values, table["interp"])
+    return TimeSeries(times, values, table["interp"], _start_date(table.get("start")))
+
+
+def _start_date(start: Any) -> str | None:
+    try:
+        return None if start is None else str(np.datetime64(str(start)))
+    except ValueError:
+        raise ProblemError(f"start is a date, such as 2021-05-03, not '{start}'.") from None

@@ -10,7 +10,7 @@ from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem import algebra, limits, nodes, syntax
 from mfcp_compiler.problem.names import Names
 from mfcp_compiler.problem.operations import OPERATIONS
-from mfcp_compiler.problem.references import resolve
+from mfcp_compiler.problem.references import member, resolve
 from mfcp_compiler.problem.scope import Scope
 from mfcp_compiler.problem.source import LocatedError
 
@@ -126,11 +126,16 @@ class Reader:
         return node(*(self.condition(operand, scope) for operand in operands))
 
     def _compare(self, node: type, sides: list[ast.expr], scope: Scope) -> sp.Basic:
-        """An index may be compared with a state, as in i == S."""
+        """An index may be compared with a state or a member, as in i == S."""
         words = [self.formula.spelled(side) for side in sides]
-        if any(x in scope.bindings for x in words) and any(map(self.names.is_state, words)):
-            scope = scope.for_subscript()
-        return algebra.apply(node, *(self.number(side, scope) for side in sides))
+        index, places = next((x for x in words if x in scope.bindings), None), [None, None]
+        if index is not None:
+            is_known = index in self.names.declared or index in ("i", "j")
+            within = index if is_known else scope.sizes.get(scope.bindings[index])
+            places = [member(self, side, within, scope) for side in sides]
+            scope = scope.for_subscript() if any(map(self.names.is_state, words)) else scope
+        values = zip(sides, places, strict=True)
+        return algebra.apply(node, *(self.number(x, scope) if k is None else k for x, k in values))
 
     def _call(self, name: str, arguments: list[ast.expr], scope: Scope) -> sp.Basic:
         if name in ("Sum", "sum"):

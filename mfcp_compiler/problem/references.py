@@ -1,6 +1,7 @@
 """What a name, with or without subscripts, stands for in a formula."""
 
 import ast
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -11,7 +12,8 @@ from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem import algebra, nodes, syntax
 from mfcp_compiler.problem.declarations import Declaration
 from mfcp_compiler.problem.form import TimeSeries, position
-from mfcp_compiler.problem.names import Names
+from mfcp_compiler.problem.member_names import Range, is_member, place_of
+from mfcp_compiler.problem.names import BUILT_IN, Names
 from mfcp_compiler.problem.nodes import Control, Mass, Parameter, Series
 from mfcp_compiler.problem.scope import Scope
 
@@ -49,6 +51,12 @@ def resolve(reader: Reading, node: ast.expr, scope: Scope) -> sp.Basic:
         return _mass(reader, subscripts, scope)
     if name == "a" and not names.named:
         return _edge_control(reader, subscripts, scope)
+    if name not in (*BUILT_IN, *CONSTANTS, "i", "j") and is_member(names, name):
+        if subscripts or not scope.in_subscript:
+            raise ProblemError(
+                f"{name} is the name of a member. Use it as a subscript, or compare an index to it."
+            )
+        return sp.Integer(place_of(names, name, None, reader.formula.place))
     value = _built_in(reader, name, scope)
     _subscripts(reader, name, subscripts, (), scope)
     return value
@@ -58,12 +66,21 @@ def state(reader: Reading, node: ast.expr, scope: Scope) -> Mass:
     """A state by its name, by its family and subscripts, or by its position."""
     names, (base, subscripts) = reader.names, syntax.split(node)
     name, spelled = reader.formula.spelled(base), reader.formula.spelled(node)
-    if names.is_state(spelled) and not names.declared[spelled.strip("\"'")].indices:
-        return names.plain_state(spelled.strip("\"'"))
+    if names.is_state(spelled) and not names.declared[syntax.unquoted(spelled)].indices:
+        return names.plain_state(syntax.unquoted(spelled))
     if names.is_state(name) and name not in scope.bindings:
-        name = name.strip("\"'")
+        name = syntax.unquoted(name)
         return Mass.of(name, *_subscripts(reader, name, subscripts, names.shape_of(name), scope))
     return Mass.of("m", *_subscripts(reader, "m", [node], (names.size,), scope))
+
+
+def member(reader: Reading, node: ast.expr, within: Range, scope: Scope) -> sp.Expr | None:
+    """The place of the member that a whole subscript, or a side of a comparison, names."""
+    word = reader.formula.spelled(node)
+    if not isinstance(node, ast.Name) or word in scope.bindings:
+        return None
+    place = place_of(reader.names, word, within, reader.formula.place)
+    return None if place is None else sp.Integer(place)
 
 
 def _mass(reader: Reading, subscripts: list[ast.expr], scope: Scope) -> Mass:
@@ -102,14 +119,8 @@ def _declared(
         return Control.of(name, *_subscripts(reader, name, subscripts, names.shape_of(name), scope))
     value = names.parameter(name) if declared.kind == "parameter" else None
     if isinstance(value, np.ndarray):
-        if len(subscripts) == 1 and value.shape[1:] == (2,):
-            raise ProblemError(
-                f"'{name}' has two columns, but one subscript. "
-                "If its file is one column with decimal commas, put a header above it."
-            )
-        return _parameter(
-            name, value, _subscripts(reader, name, subscripts, value.shape, scope), scope
-        )
+        shape = (names.size,) * 2 if declared.is_on_edges else value.shape
+        return _parameter(name, value, _subscripts(reader, name, subscripts, shape, scope), scope)
     if isinstance(value, TimeSeries):
         _subscripts(reader, name, subscripts, (), scope)
         return Series.of(name, _time(scope, f"the time series '{name}'"))
@@ -167,7 +178,11 @@ def _subscripts(
     if len(given) != len(shape):
         wanted = {0: "no subscript", 1: "one subscript"}.get(len(shape), f"{len(shape)} subscripts")
         raise ProblemError(f"'{name}' takes {wanted}, not {len(given)}")
-    subscripts = [reader.number(node, scope.for_subscript()) for node in given]
+    subscripts = [
+        reader.number(node, scope.for_subscript()) if place is None else place
+        for node, within in zip(given, _ranges(reader.names, name, shape), strict=True)
+        for place in [member(reader, node, within, scope)]
+    ]
     for node, subscript, length in zip(given, subscripts, shape, strict=True):
         spelled, size = reader.formula.spelled(node), scope.sizes.get(subscript)
         if length is None:
@@ -180,3 +195,10 @@ def _subscripts(
                 f"It must be a whole number from 0 to {length - 1}."
             )
     return subscripts
+
+
+def _ranges(names: Names, name: str, shape: tuple[int | None, ...]) -> Sequence[Range]:
+    declared = names.declared.get(name)
+    if declared is None or declared.is_on_edges:
+        return ["m"] * len(shape)
+    return [size and k for k, size in zip(declared.indices, shape, strict=False)] or shape

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Collection, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,24 @@ import sympy as sp
 from sympy.printing.str import StrPrinter
 
 from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.tables.sheet import is_frame
 
 
 def plain(value: Any, declared: Collection[str] = ()) -> Any:
     """Tables, lists, text, numbers and float arrays. `declared` are the problem's own names."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value)
+    if isinstance(value, date | np.datetime64):
+        return str(value)
     if isinstance(value, np.generic | sp.MatrixBase | sp.NDimArray):
         return plain(value.tolist(), declared)
     if isinstance(value, bool | int | float):
         return value
     if isinstance(value, Mapping):
-        return {_key(key): plain(entry, declared) for key, entry in value.items()}
+        return {
+            _key(key): entry if is_frame(entry) and key == "file" else plain(entry, declared)
+            for key, entry in value.items()
+        }
     if isinstance(value, list | tuple | range | sp.Tuple):
         return [plain(entry, declared) for entry in value]
     if isinstance(value, sp.Basic):
@@ -30,12 +37,18 @@ def plain(value: Any, declared: Collection[str] = ()) -> Any:
         return str(value)
     if hasattr(value, "__array__"):
         array = np.asarray(value)
+        array = array.astype(str) if array.dtype.kind == "M" else array
         is_numeric = array.ndim and array.dtype.kind in "biuf"
         return array.astype(float) if is_numeric else plain(array.tolist(), declared)
     raise ProblemError(
         f"a {type(value).__name__} cannot be part of a problem. "
         "Give a number, a list, a formula as text, or a SymPy expression."
     )
+
+
+def as_file(value: Any) -> Any:
+    """A pandas Series or DataFrame is read as the CSV that it would write."""
+    return {"file": value} if is_frame(value) else value
 
 
 def _key(key: Any) -> str:

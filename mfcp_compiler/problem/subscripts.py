@@ -19,39 +19,44 @@ def check_ranges(names: Names, formula: sp.Basic, members: Members, *, finite: b
     evaluator = names.evaluator(formula)
     for part, grid in evaluator.walk(formula, Grid.of(members)):
         if part in shapes:
-            _check_subscripts(evaluator, part, shapes[part], grid)
+            _check_subscripts(names, evaluator, part, shapes[part], grid)
             if finite and isinstance(part, Parameter):
-                _check_finite(evaluator, part, grid)
+                _check_finite(names, evaluator, part, grid)
 
 
 def _shape(names: Names, entry: Entry) -> tuple[int, ...]:
     if isinstance(entry, Parameter):
-        return names.arrays[entry.name].shape
+        shape = names.arrays[entry.name].shape
+        return shape if len(shape) == len(entry.subscripts) else (names.size,) * 2
     if isinstance(entry, Control) and not names.named:
         return ()
     return (names.size,) if entry.name == "m" else names.shape_of(entry.name)
 
 
 def _check_subscripts(
-    evaluator: Evaluator, entry: Entry, shape: tuple[int, ...], grid: Grid
+    names: Names, evaluator: Evaluator, entry: Entry, shape: tuple[int, ...], grid: Grid
 ) -> None:
     for subscript, size in zip(entry.subscripts, shape, strict=False):
         values = evaluator(subscript, grid)
         point = grid.first((values < 0) | (values >= size) | (values != np.floor(values)))
         if point is not None:
             raise ProblemError(
-                f"the subscript of {entry} is out of range{_at(entry, point)}: it must be a whole "
-                f"number from 0 to {size - 1}. Wrap it with Mod, or guard it with Piecewise."
+                f"the subscript of {entry} is out of range{_at(names, entry, point)}: it must be a "
+                f"whole number from 0 to {size - 1}. Wrap it with Mod, or guard it with Piecewise."
             )
 
 
-def _check_finite(evaluator: Evaluator, entry: Parameter, grid: Grid) -> None:
+def _check_finite(names: Names, evaluator: Evaluator, entry: Parameter, grid: Grid) -> None:
     if not np.isfinite(evaluator.parameters[entry.name]).all():
         point = grid.first(~np.isfinite(evaluator(entry, grid)))
         if point is not None:
-            raise ProblemError(f"the parameter {entry} is not finite{_at(entry, point)}.")
+            raise ProblemError(f"the parameter {entry} is not finite{_at(names, entry, point)}.")
 
 
-def _at(entry: Entry, point: dict[sp.Symbol, int]) -> str:
-    shown = ", ".join(f"{k} = {value}" for k, value in point.items() if k in free_indices(entry))
+def _at(names: Names, entry: Entry, point: dict[sp.Symbol, int]) -> str:
+    def named(k: sp.Symbol) -> str | int:
+        labels = names.axis(k.name.rstrip("_")).names
+        return labels[point[k]] if 0 <= point[k] < len(labels) else point[k]
+
+    shown = ", ".join(f"{k} = {named(k)}" for k in point if k in free_indices(entry))
     return f" at {shown}" if shown else ""

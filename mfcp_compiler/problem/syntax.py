@@ -17,9 +17,10 @@ from mfcp_compiler.problem.source import Place
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 NAME = r"[^\W\d]\w*"
 KEYWORDS = ("and", "or", "not")
+QUOTED = r""""[^"]*"|'[^']*'"""
 
 _TOKEN = re.compile(
-    rf"""(?P<word>{NUMBER}|{NAME}|"[^"]*"|'[^']*')"""
+    rf"(?P<word>{NUMBER}|{NAME}|{QUOTED})"
     r"|(?P<sign>\*\*|[<>=!]=|[-+*/%()\[\],<>&|~])|(?P<stray>\S)"
 )
 _PASTED = str.maketrans(
@@ -55,7 +56,8 @@ def parse(text: str, place: Place) -> Parsed:
             f"a formula of {len(text):,} characters is past the limit of "
             f"{limits.FORMULA_LENGTH:,}. Use Sum, and put data in [parameters]."
         )
-    text = unicodedata.normalize("NFC", text).translate(_PASTED).strip()
+    parts = enumerate(re.split(f"({QUOTED})", unicodedata.normalize("NFC", text)))
+    text = "".join(part if k % 2 else part.translate(_PASTED) for k, part in parts).strip()
     if not text:
         raise place.error("the formula is empty.")
     masked = _masked(text, place)
@@ -68,6 +70,10 @@ def parse(text: str, place: Place) -> Parsed:
         raise _error(text, place, column, cause or "an operand is missing or misplaced") from None
     except (RecursionError, MemoryError):
         raise place.error("the formula has too many terms. Use Sum.") from None
+
+
+def unquoted(word: str) -> str:
+    return word[1:-1] if re.fullmatch(QUOTED, word) else word
 
 
 def subscripts(node: ast.Subscript) -> list[ast.expr]:

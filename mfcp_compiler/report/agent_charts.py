@@ -25,8 +25,9 @@ from mfcp_compiler.report.chart import (
     representatives,
     stacked,
     swatch,
-    time_axis,
 )
+from mfcp_compiler.report.groups import state_families
+from mfcp_compiler.report.time_axes import TimeAxis
 
 _SIZES = (10, 30, 100, 300, 1000)
 _MOST_STATES = 400
@@ -113,9 +114,16 @@ def _optimum(model: Model, run: Simulation) -> float:
 
 
 def _draw_paths(axes: Axes, run: Simulation, flow: Flow | None) -> Table:
+    """Of the families' totals, or else of a few states."""
+    families = state_families(run.states)
+    families = families if len(families) > 1 else {x: [k] for k, x in enumerate(run.states)}
     centre = flow.laws_at(run.times) if flow else run.paths.mean(axis=0)
+    centre, paths = (
+        np.stack([laws[..., x].sum(axis=-1) for x in families.values()], axis=-1)
+        for laws in (centre, run.paths)
+    )
     shown = representatives(centre, 4)
-    names, paths = [run.states[i] for i in shown], run.paths[:, :, shown]
+    names, paths = [list(families)[i] for i in shown], paths[:, :, shown]
     low, high = np.quantile(paths, [0.05, 0.95], axis=0)
     central, centre = "mean field" if flow else "mean", centre[:, shown]
     keys: dict = {}
@@ -125,8 +133,8 @@ def _draw_paths(axes: Axes, run: Simulation, flow: Flow | None) -> Table:
         [keys[f"m[{name}]"]] = axes.plot(run.times, centre[:, k], color=colour, linewidth=1.6)
     keys[central], keys["one replica"] = swatch(linewidth=1.6), swatch(linewidth=0.6)
     keys["5% to 95%"] = Patch(color=GREY, alpha=0.35, linewidth=0)
-    time_axis(axes, run.times, centre)
-    label(axes, "t", "mass", f"N = {run.agents:,}")
+    label(axes, y="mass", title=f"N = {run.agents:,}")
+    TimeAxis(run.times, run.model.start_date if run.model else None, centre).apply(axes)
     legend(axes, keys)
     table: Table = {"N": run.agents, "t": run.times}
     for part, laws in {central: centre, "replica": paths[0], "5%": low, "95%": high}.items():

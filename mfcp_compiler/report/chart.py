@@ -11,10 +11,11 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from mfcp_compiler.tables import write_csv
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442")
 """Okabe and Ito's, which readers with any colour vision can tell apart."""
 GREY = "#8c8c8c"
 WIDTH = 7.2
@@ -43,16 +44,25 @@ class Chart:
         Path(folder).mkdir(parents=True, exist_ok=True)
         png = Path(folder, f"{self.name}.png")
         self.draw(png)
+        layout = self.figure.get_layout_engine()
+        self.figure.set_layout_engine("none")  # half of the time of drawing, and done by now
         self.draw(png.with_suffix(".pdf"))
+        self.figure.set_layout_engine(layout)
         write_csv(png.with_suffix(".csv"), self.table)
         return png
 
 
-def panels(rows: int, columns: int, height: float, width: float = WIDTH) -> tuple[Figure, Any]:
-    """A figure, and its axes as an array (rows, columns)."""
-    figure = Figure(figsize=(width, height), layout="constrained")
-    grid = figure.subplots(rows, columns, squeeze=False)
-    for axes in grid.flat:
+def panels(
+    rows: int, columns: int | Sequence[int], height: float | Sequence[float], width: float = WIDTH
+) -> tuple[Figure, Any]:
+    """A figure, and its axes as an array (rows, columns). Each row may have its own of both."""
+    figure = Figure(figsize=(width, np.sum(height)), layout="constrained")
+    if isinstance(columns, int):
+        grid: Any = figure.subplots(rows, columns, squeeze=False)
+    else:
+        strips = figure.subfigures(rows, squeeze=False, height_ratios=np.array(height)).flat
+        grid = [x.subplots(1, n, squeeze=False)[0] for x, n in zip(strips, columns, strict=True)]
+    for axes in (axes for row in grid for axes in row):
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(which="both", labelsize=FONT - 1)
         axes.tick_params(length=2.5)
@@ -61,9 +71,9 @@ def panels(rows: int, columns: int, height: float, width: float = WIDTH) -> tupl
     return figure, grid
 
 
-def plain(text: str) -> str:
+def plain(text: str, most: int = 48) -> str:
     """A user's text, of a length that fits, kept from being read as mathematics."""
-    short = text if len(text) <= 48 else f"{text[:23]}…{text[-23:]}"
+    short = text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[1 - most // 2 :]}"
     return short.replace("$", r"\$")
 
 
@@ -77,10 +87,11 @@ def legend(axes: Axes, entries: Mapping[str, Any]) -> None:
     """Under the axes, where it hides no data."""
     axes.legend(
         entries.values(),
-        map(plain, entries),
+        [plain(entry, 30) for entry in entries],
         loc="upper center",
-        bbox_to_anchor=(0.5, -0.22),
-        ncols=2 if max(map(len, entries), default=0) <= 16 else 1,
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=axes.transAxes + ScaledTranslation(0, -0.42, axes.figure.dpi_scale_trans),
+        ncols=2 if max(map(len, entries), default=0) <= 13 else 1,
         fontsize=FONT - 1,
         frameon=False,
         columnspacing=1.2,
@@ -90,20 +101,6 @@ def legend(axes: Axes, entries: Mapping[str, Any]) -> None:
 
 def swatch(color: str = "black", **style: Any) -> Line2D:
     return Line2D([], [], color=color, **style)
-
-
-def time_axis(axes: Axes, times: np.ndarray, laws: np.ndarray) -> None:
-    """Logarithmic after a first stretch, if the laws (k, d) do nearly all their moving early."""
-    axes.margins(x=0)
-    travelled = np.cumsum(np.abs(np.diff(laws, axis=0)).sum(axis=1))
-    if times[0] == 0 and travelled.any():
-        half, most = times[1:][np.searchsorted(travelled, travelled[-1] * np.array([0.5, 0.97]))]
-        if most < 0.2 * times[-1]:
-            decades = 10 ** np.arange(np.floor(np.log10(half)), np.log10(times[-1]) + 1e-9)
-            axes.set_xscale("asinh", linear_width=decades[0])
-            axes.set_xticks([0, *decades], [f"{tick:g}" for tick in (0, *decades)])
-            axes.set_xticks([], minor=True)
-            axes.set_xlim(0, times[-1])
 
 
 def representatives(series: np.ndarray, most: int) -> np.ndarray:

@@ -21,12 +21,27 @@ class Scale:
     extend: Literal["neither", "max"]
 
 
-def colour_scale(maps: Iterable[np.ndarray], colours: str) -> Scale:
+def drawn_range(values: np.ndarray, bounds: tuple[float, float]) -> tuple[float, float]:
+    """That of the values. If they are as good as constant, the whole of their bounds."""
+    known = values[np.isfinite(values)]
+    low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
+    if high - low > 1e-3 * max(abs(low), abs(high)) + 1e-9 * min(bounds[1] - bounds[0], 1e3):
+        return low, high
+    reach = abs(high) if abs(high) > 1e-6 else 1.0
+    low, high = np.where(np.isfinite(bounds), bounds, [high - reach, high + reach])
+    return (low, high) if low < high else (low - reach, high + reach)
+
+
+def colour_scale(
+    maps: Iterable[np.ndarray], colours: str, bounds: tuple[float, float] = (-np.inf, np.inf)
+) -> Scale:
     """It ends at Tukey's fence where a thin layer of large values would leave the rest flat."""
     known = np.concatenate([values[np.isfinite(values)] for values in maps])
-    low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
-    if high - low <= 1e-12 * abs(high):
-        return Scale(colours, Normalize(low, low + (abs(low) or 1.0)), "neither")
+    low, high = drawn_range(known, bounds)
+    if np.isinf(bounds).all() and len(known) and np.ptp(known) > 1e-12 * abs(high):
+        low, high = known.min(), known.max()
+    if not len(known) or (low, high) != (known.min(), known.max()):
+        return Scale(colours, Normalize(low, high), "neither")
     first, third = np.quantile(known[known > low], [0.25, 0.75])
     fence = third + 1.5 * (third - first)
     if fence - low < 0.5 * (high - low):

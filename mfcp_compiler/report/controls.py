@@ -33,7 +33,8 @@ def control_chart(solution: Solution) -> Chart:
     tables = []
     for row, (k, line) in enumerate(zip(shown, grid, strict=True)):
         name = model.control_labels[k]
-        scale = colour_scale((u[:, row] for u in maps), "GnBu")
+        bounds = (float(model.listed_controls(x)[k]) for x in (model.lower, model.upper))
+        scale = colour_scale((u[:, row] for u in maps), "GnBu", (next(bounds), next(bounds)))
         for axes, cut, u in zip(line, cuts, maps, strict=True):
             parts = _draw_map(axes, cut, solution, k, u[:, row], scale)
             tables += [{"control": name, **part} for part in parts]

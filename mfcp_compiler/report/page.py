@@ -4,7 +4,7 @@ import os
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,12 +12,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mfcp_compiler import __version__
 from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.follow import follow
+from mfcp_compiler.flow.follow import Flow, follow
+from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.presentation import formulas
 from mfcp_compiler.report.agent_charts import agents_chart
 from mfcp_compiler.report.chart import Chart
 from mfcp_compiler.report.controls import control_chart
 from mfcp_compiler.report.flows import flow_chart
+from mfcp_compiler.report.graph_chart import graph_chart, is_drawable
 from mfcp_compiler.report.history import loss_chart
 from mfcp_compiler.report.mathml import mathml
 from mfcp_compiler.report.value import value_chart
@@ -34,7 +36,8 @@ class _Plate:
 
 def write_figures(solution: Solution, folder: str | os.PathLike[str]) -> list[Path]:
     """Write the figures that are quick to draw, and return their PNG files."""
-    charts = [loss_chart(solution.checkpoint), value_chart(solution), _against_idle(solution)]
+    flow = flow_chart(solution.model, *_flows(solution))
+    charts = [loss_chart(solution.checkpoint), value_chart(solution), flow]
     return [chart.save(folder) for chart in charts]
 
 
@@ -68,20 +71,25 @@ def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
 
 
 def _drawings(solution: Solution) -> dict[str, Callable[[], Chart]]:
+    """The answer comes first."""
+    model, flows = solution.model, cache(partial(_flows, solution))
     drawings: dict[str, Callable[[], Chart]] = {
+        "the flow": lambda: flow_chart(model, *flows()),
+        "the graph": lambda: graph_chart(model, flows()[0]),
         "V": partial(value_chart, solution),
         "the controls": partial(control_chart, solution),
-        "the flow": partial(_against_idle, solution),
-        "N agents": partial(agents_chart, solution.model, feedback(solution.network)),
+        "N agents": partial(agents_chart, model, feedback(solution.network)),
         "the losses": partial(loss_chart, solution.checkpoint),
     }
-    if not solution.model.control_labels:
+    if not is_drawable(model):
+        del drawings["the graph"]
+    if not model.control_labels:
         del drawings["the controls"]
     return drawings
 
 
-def _against_idle(solution: Solution) -> Chart:
+def _flows(solution: Solution) -> list[Flow]:
+    """From `initial`: under the feedback, and doing nothing."""
     model = solution.model
-    policies = feedback(solution.network), model.idle
-    flows = (follow(model, policy, 0.0, model.initial, tolerance=1e-8) for policy in policies)
-    return flow_chart(model, *flows)
+    from_initial = partial(follow, model, t=0.0, m=model.initial, tolerance=1e-8)
+    return list(on_threads(from_initial, [feedback(solution.network), model.idle]))

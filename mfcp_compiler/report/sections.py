@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.tri import Triangulation
 
 from mfcp_compiler.report.chart import FONT, Table, label, mass_columns, plain
+from mfcp_compiler.report.time_axes import TimeAxis
 from mfcp_compiler.runs.region import Region
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
-_TABULATED_STATES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,7 @@ class Section:
     triangles: np.ndarray  # (k, 3)
     across: str | None
     """What the vertical axis measures, against time. None for the simplex of three states."""
+    start_date: str | None = None
 
     def mesh(self, values: np.ndarray) -> Triangulation:
         """Without the triangles on which `values` are missing."""
@@ -37,7 +38,8 @@ class Section:
         title = self.title if titled else ""
         if self.across:
             label(axes, "t", self.across, title)
-            axes.set(xlim=self.xy[[0, -1], 0], ylim=self.xy[[0, -1], 1])
+            axes.set_ylim(*self.xy[[0, -1], 1])
+            TimeAxis(self.t, self.start_date).apply(axes)
             return
         label(axes, title=title)
         axes.fill(*_CORNERS.T, fill=False, edgecolor="0.2", linewidth=0.7)
@@ -52,15 +54,14 @@ class Section:
         """The columns that place some points of this section."""
         if len(self.states) <= 3:
             return {"t": t, **mass_columns(self.states, m)}
-        masses = mass_columns(self.states, m) if len(self.states) <= _TABULATED_STATES else {}
-        return {"slice": self.title, "t": t, "s": xy[:, 1], **masses}
+        return {"slice": self.title, "t": t, "s": xy[:, 1]}
 
     def ends(self) -> list[Table]:
-        """The laws at the two ends of a slice whose states are too many for a column each."""
+        """The laws at the two ends of a slice."""
         return [
             {"slice": self.title, "s": self.xy[k, 1], "state": self.states, "mass": self.m[k]}
             for k in (0, -1)
-            if len(self.states) > _TABULATED_STATES
+            if len(self.states) > 3
         ]
 
 
@@ -100,7 +101,8 @@ def blank_note(maps: list[np.ndarray]) -> str:
 
 def _nodes(region: Region) -> int:
     """Along each side. An evaluation costs more with more states."""
-    return int(np.clip(110 / region.model.size**0.3, 15, 81))
+    d = region.model.size
+    return 71 if d <= 3 else int(np.clip(75 / d**0.3, 15, 41))
 
 
 def _lines(region: Region) -> Iterator[tuple[str, np.ndarray]]:
@@ -139,7 +141,8 @@ def _sheet(
     a, b, c, d = node[:-1, :-1], node[1:, :-1], node[1:, 1:], node[:-1, 1:]
     triangles = np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
     m = np.outer(1 - s, start) + np.outer(s, end)
-    return Section(title, region.model.states, np.column_stack([t, s]), t, m, triangles, across)
+    model, xy = region.model, np.column_stack([t, s])
+    return Section(title, model.states, xy, t, m, triangles, across, model.start_date)
 
 
 def _triangle(region: Region, t: float) -> Section:

@@ -7,20 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mfcp_compiler.errors import ProblemError, nearest
+from mfcp_compiler.errors import EntryError, ProblemError, nearest
+from mfcp_compiler.tables.labels import Axis
 from mfcp_compiler.tables.numerals import Notation
+from mfcp_compiler.tables.sheet import is_frame
 
 _NOISE = 1e-12
 _SINGLE_PRECISION = 1e-6
 _MOST_ROUNDING = 0.0201
-
-
-class PointError(ProblemError):
-    """A fault in one point, which a reader of files turns into a line number."""
-
-    def __init__(self, cause: str, point: int = 0, *, of_many: bool = False) -> None:
-        super().__init__(f"point {point}: {cause}" if of_many else cause)
-        self.cause, self.point = cause, point
 
 
 def checked_points(
@@ -35,15 +29,17 @@ def checked_points(
     if not (inside := (t >= -_NOISE * horizon) & (t <= (1 + _NOISE) * horizon)).all():
         k = int(inside.argmin())
         cause = f"t = {t.flat[k]:.12g} is outside [0, T] = [0, {horizon:.12g}]."
-        raise PointError(cause, k, of_many=t.ndim > 0)
+        raise EntryError(cause, k, called="point" * (t.ndim > 0))
     batch = t.shape or m.shape[:-1]
     return np.full(batch, t.clip(0, horizon)), np.full((*batch, len(states)), m)
 
 
 def checked_laws(m: Any, states: Sequence[str]) -> np.ndarray:
-    """(d,) or (n, d), from numbers, a mapping by state or LAW text. Rounding is normalised."""
+    """(d,) or (n, d), from numbers, a mapping, pandas or LAW text. Rounding is normalised."""
     if isinstance(m, str):
         return parse_law(m, states)
+    if is_frame(m):
+        m = _by_label(m, states)
     m = _floats(_by_state(m, states) if isinstance(m, Mapping) else m, "a law")
     if m.ndim not in (1, 2) or m.shape[-1] != len(states):
         given = f"{len(m)}" if m.ndim == 1 else f"the shape {m.shape}"
@@ -52,14 +48,14 @@ def checked_laws(m: Any, states: Sequence[str]) -> np.ndarray:
     if not (valid := np.isfinite(laws) & (laws >= -_NOISE)).all():
         k, state = np.unravel_index(valid.argmin(), valid.shape)
         cause = f"m[{states[state]}] = {laws[k, state]:g}, but a mass is finite and not negative."
-        raise PointError(cause, int(k), of_many=m.ndim > 1)
+        raise EntryError(cause, int(k), called="point" * (m.ndim > 1))
     laws = np.maximum(laws, 0.0)
     total = laws.sum(axis=1)
     error = abs(total - 1)
     doubtful = np.flatnonzero(error > _SINGLE_PRECISION)
     if len(wrong := doubtful[error[doubtful] >= _rounding(laws[doubtful]) - _NOISE]):
         cause = f"the masses sum to {total[wrong[0]]:.9g}, not 1, which is more than rounding."
-        raise PointError(cause, int(wrong[0]), of_many=m.ndim > 1)
+        raise EntryError(cause, int(wrong[0]), called="point" * (m.ndim > 1))
     return (laws / np.where(error > _NOISE, total, 1.0)[:, None]).reshape(m.shape)
 
 
@@ -88,17 +84,33 @@ def _masses(texts: list[str]) -> list[float]:
 
 
 def _by_state(masses: Mapping[Any, Any], states: Sequence[str]) -> list[Any]:
-    place = {f"m[{state}]": k for k, state in enumerate(states)}
-    place |= {state: k for k, state in enumerate(states)}
-    law: dict[int, Any] = {}
+    axis, law = Axis("the states", names=tuple(states)), dict[int, Any]()
     for name, mass in masses.items():
-        k = place.get(str(name), place.get(str(name).replace(" ", "")))
-        if k is None:
+        if (k := axis.find(_state_in(name, axis))) is None:
             raise ProblemError(f"unknown state '{name}'. {nearest(str(name), states)}")
         if k in law:
             raise ProblemError(f"the state '{name}' is given twice.")
         law[k] = mass
     return [law.get(k, 0.0) for k in range(len(states))]
+
+
+def _by_label(m: Any, states: Sequence[str]) -> Any:
+    """A Series by its index, and a DataFrame by its columns, of which it may have more."""
+    named = tuple(states) if tuple(states) != tuple(map(str, range(len(states)))) else ()
+    axis, every = Axis("the states", names=named), Axis("", names=tuple(states))
+    labels = [_state_in(x, every) for x in m.axes[-1]]
+    kept = [k for k, label in enumerate(labels) if every.find(label) is not None]
+    if len(kept) == len(states):
+        m, labels = m.take(kept, axis=m.ndim - 1), [labels[k] for k in kept]
+    places = axis.order(labels)
+    return m if places is None else m.take(np.argsort(places), axis=m.ndim - 1)
+
+
+def _state_in(label: Any, states: Axis) -> str:
+    """S[65+] may be written S["65+"], or m[S[65+]]."""
+    bare = re.sub(r"""["']|(?<=[\[,])\s+|\s+(?=[\],])""", "", text := str(label).strip())
+    spellings = (text, bare, *(x[2:-1] for x in (text, bare) if x.startswith("m[")))
+    return next((x for x in spellings if states.find(x) is not None), text)
 
 
 def _floats(values: Any, what: str) -> np.ndarray:

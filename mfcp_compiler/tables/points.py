@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.tables.laws import PointError, checked_points
-from mfcp_compiler.tables.sheet import Row, Sheet
+from mfcp_compiler.tables.headers import by_line
+from mfcp_compiler.tables.laws import checked_points
+from mfcp_compiler.tables.sheet import Sheet
 
 _HEADER_ROWS = 50
 
@@ -34,42 +35,42 @@ def _read(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     sheet = Sheet.read(path)
     wanted = [["t", "time"], *([f"m[{state}]", state] for state in states), *more]
-    header = max(sheet.rows[:_HEADER_ROWS], key=lambda row: _resemblance(row, wanted))
-    columns = _columns(sheet, header, wanted)
-    rows = [row for row in sheet.rows if row.line > header.line and row.cells != header.cells]
-    if not rows:
-        raise sheet.error(header, "there is no point below this header.")
-    for row in rows:
-        if len(row.cells) > len(header.cells):
-            raise sheet.error(
-                row,
-                f"this row has {len(row.cells)} cells, but the header has {len(header.cells)}. "
-                "With decimal commas, put ; between the cells.",
-            )
-    table, d = sheet.numbers(rows, columns), len(states)
+    top = max(range(min(len(sheet), _HEADER_ROWS)), key=lambda k: _resemblance(sheet, k, wanted))
+    header, body = sheet.cells[top], sheet[top + 1 :]
+    columns = _columns(sheet[top : top + 1], wanted)
+    body = body[(body.cells != header[None]).any(axis=1)]
+    if not len(body):
+        raise sheet.error(top, "there is no point below this header.")
+    width = np.flatnonzero(header != "")[-1] + 1
+    if (is_wider := (body.cells[:, width:] != "").any(axis=1)).any():
+        row = int(is_wider.argmax())
+        raise body.error(
+            row,
+            f"this row has {np.flatnonzero(body.cells[row] != '')[-1] + 1} cells, but the header "
+            f"has {width}. With decimal commas, put ; between the cells.",
+        )
+    table, d = body.numbers(columns), len(states)
     if not (finite := np.isfinite(table).all(axis=1)).all():
-        raise sheet.error(rows[finite.argmin()], "a number is infinite.")
-    try:
+        raise body.error(int(finite.argmin()), "a number is infinite.")
+    with by_line(body):
         return *checked_points(table[:, 0], table[:, 1 : d + 1], states, horizon), table[:, d + 1 :]
-    except PointError as error:
-        raise sheet.error(rows[error.point], error.cause) from None
 
 
 def _bare(name: str) -> str:
-    return "".join(unicodedata.normalize("NFC", name).split()).removeprefix("'")
+    return "".join(unicodedata.normalize("NFC", name).split()).removeprefix("'").replace('"', "")
 
 
-def _resemblance(row: Row, wanted: list[list[str]]) -> tuple[bool, int]:
-    cells = {_bare(cell).casefold() for cell in row.cells}
+def _resemblance(sheet: Sheet, row: int, wanted: list[list[str]]) -> tuple[bool, int]:
+    cells = {_bare(cell).casefold() for cell in sheet.cells[row]}
     found = [any(_bare(name).casefold() in cells for name in names) for names in wanted]
     return found[0], sum(found)
 
 
-def _columns(sheet: Sheet, header: Row, wanted: list[list[str]]) -> list[int]:
+def _columns(header: Sheet, wanted: list[list[str]]) -> list[int]:
     """Each column by its first spelling in the header. Case counts only if it must."""
     exact, folded = defaultdict(list), defaultdict(list)
     names = {_bare(name) for spellings in wanted for name in spellings}
-    for k, cell in enumerate(map(_bare, header.cells)):
+    for k, cell in enumerate(map(_bare, header.cells[0])):
         exact[cell].append(k)
         if cell not in names:
             folded[cell.casefold()].append(k)
@@ -80,16 +81,14 @@ def _columns(sheet: Sheet, header: Row, wanted: list[list[str]]) -> list[int]:
         ]
         found = next(filter(None, matches), None)
         if found is None:
-            raise _missing(sheet, header, spellings[0], wanted)
+            raise _missing(header, spellings[0], wanted)
         if len(found) > 1 or found[0] in columns:
-            raise sheet.error(
-                header, f"it is not clear which column is {spellings[0]}. Rename one."
-            )
+            raise header.error(0, f"it is not clear which column is {spellings[0]}. Rename one.")
         columns[found[0]] = spellings[0]
     return list(columns)
 
 
-def _missing(sheet: Sheet, header: Row, name: str, wanted: list[list[str]]) -> ProblemError:
+def _missing(header: Sheet, name: str, wanted: list[list[str]]) -> ProblemError:
     names = [spellings[0] for spellings in wanted]
     shown = names if len(names) < 8 else [*names[:3], "…", *names[-2:]]
-    return sheet.error(header, f"no column is headed {name}. The header needs {', '.join(shown)}.")
+    return header.error(0, f"no column is headed {name}. The header needs {', '.join(shown)}.")

@@ -1,24 +1,25 @@
-"""A CSV file as rows of text, in and out."""
+"""A CSV file as a grid of text that knows its lines."""
 
 import contextlib
-import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any
 
 import numpy as np
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.tables.numerals import Notation, is_numeral
+from mfcp_compiler.tables.dates import is_date
+from mfcp_compiler.tables.delimiters import Content, delimiter_of
+from mfcp_compiler.tables.numerals import Notation, is_missing, is_numeral
 
 CSV_BYTES = 2**28
-_DELIMITERS = "\t;|, "
 _COMMENT = re.compile("#|```")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SAMPLE = 100
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -38,113 +39,145 @@ def read_text(path: Path, limit: int) -> str:
     return text
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-    """Stripped, and without the blanks at the end."""
-
-    def cell(self, k: int) -> str:
-        return self.cells[k] if k < len(self.cells) else ""
+def is_frame(value: Any) -> bool:
+    """Whether it is a pandas Series or DataFrame."""
+    return hasattr(value, "to_csv")
 
 
-@dataclass(frozen=True)
+def is_value(cell: str) -> bool:
+    return is_numeral(cell) or is_date(cell)
+
+
+@dataclass(frozen=True, eq=False)
 class Sheet:
     """The rows of a file, less blank ones, comments, and notes below the numbers."""
 
-    path: Path
-    rows: list[Row]
+    name: str
+    cells: np.ndarray  # (rows, columns), stripped
+    lines: np.ndarray  # (rows,)
+    delimiter: str
+    """Empty for a file of one column."""
+    header: tuple[str, ...] = ()
+    """Once it is found, a cell for each column. It is then none of the rows."""
+    header_line: int = 0
 
     @classmethod
-    def read(cls, path: str | Path, *, may_be_one_column: bool = False) -> "Sheet":
-        text = read_text(Path(path), CSV_BYTES)
-        try:
-            rows = [*_rows(text, _delimiter(text[: 2**17], may_be_one_column))]
-        except csv.Error as error:
-            raise ProblemError(f"{path} is not valid CSV: {error}.") from None
-        if not rows:
-            raise ProblemError(f"{path} is empty.")
-        is_wide = any(len(row.cells) > 1 for row in rows)
-        while is_wide and len(rows[-1].cells) == 1 and rows[-1].cells[0][0].isalpha():
-            rows.pop()
-        return cls(Path(path), rows)
+    def read(cls, source: Any, content: Content = "table") -> "Sheet":
+        """From a path, or from the CSV that a pandas Series or DataFrame writes."""
+        if is_frame(source):
+            return _parsed(f"the {type(source).__name__}", source.to_csv(), ",").under(0, 1)
+        text = read_text(Path(source), CSV_BYTES)
+        sheet = _parsed(str(source), text, delimiter_of(text, content))
+        return _without_notes(_without_comments(sheet))
 
-    def error(self, row: Row, message: str) -> ProblemError:
-        return ProblemError(f"{self.path}:{row.line}: {message}")
+    def __len__(self) -> int:
+        return len(self.lines)
 
-    def numbers(self, rows: Sequence[Row], columns: Sequence[int]) -> np.ndarray:
-        """(len(rows), len(columns))."""
-        cells = [[row.cell(k) for k in columns] for row in rows]
+    def __getitem__(self, rows: Any) -> "Sheet":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
+
+    def under(self, row: int, first: int) -> "Sheet":
+        """The rows from `first` on, headed by `row`. R leaves out the cell above its labels."""
+        header, body = self.cells[row].tolist(), self[first:]
+        if not len(body):
+            raise self.error(row, "there is nothing below this header.")
+        last = body.filled[-1]
+        if last in body.numeric and not header[last] and all(header[:last]):
+            header = ["", *header[:-1]]
+        return replace(body, header=tuple(header), header_line=int(self.lines[row]))
+
+    @cached_property
+    def filled(self) -> list[int]:
+        return np.flatnonzero((self.cells != "").any(axis=0)).tolist()
+
+    @cached_property
+    def numeric(self) -> list[int]:
+        """The columns that hold no more text than numbers."""
+
+        def balance(cells: np.ndarray) -> int:
+            known = [x for x in cells if x and not is_missing(x)]
+            return sum(1 if is_numeral(x) and not is_date(x) else -1 for x in known)
+
+        sample = self.cells[:: 1 + len(self) // _SAMPLE]
+        return [k for k in self.filled if balance(sample[:, k]) >= 0]
+
+    def title(self, column: int) -> str:
+        named = self.header and self.header[column]
+        return f"'{self.header[column]}'" if named else f"number {column + 1}"
+
+    def error(self, row: int | None, message: str) -> ProblemError:
+        """No row means the header, or else the first."""
+        line = (self.header_line or self.lines[0]) if row is None else self.lines[row]
+        return ProblemError(f"{self.name}:{line}: {message}")
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """(rows, len(columns))."""
+        cells = self.cells[:, columns]
+        others = (x for x in self.cells.flat if not is_date(x))
+        notation = Notation.of(cells.flat)
+        if self.delimiter != "," and not notation.mark and any("." in x for x in cells.flat):
+            notation = Notation.of(others).in_doubt(list(cells.flat), self.delimiter == ";")
+        elif not notation.mark and any("," in x for x in cells.flat):
+            notation = Notation.of(others)
         with contextlib.suppress(ValueError):
-            if not np.isnan(plain := np.array(cells, dtype=float)).any():
+            if notation.is_plain and not np.isnan(plain := cells.astype(float)).any():
                 return plain
-        notation = Notation.of(itertools.chain.from_iterable(cells))
-        table = np.empty((len(rows), len(columns)))
-        for n, (row, texts) in enumerate(zip(rows, cells, strict=True)):
-            for k, text in enumerate(texts):
-                try:
-                    table[n, k] = notation.value(text)
-                except ProblemError as error:
-                    raise self.error(row, f"in column {columns[k] + 1}, {error}") from None
+        table = np.empty(cells.shape)
+        for row, k in itertools.product(*map(range, cells.shape)):
+            try:
+                table[row, k] = notation.value(cells[row, k])
+            except ProblemError as error:
+                raise self.error(row, f"in column {columns[k] + 1}, {error}") from None
         return table
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    """Comments above the numbers stay, as titles: numpy.savetxt writes its header as one."""
-    reader, at_top = _reader(text, delimiter), True
-    for cells in reader:
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if not cells:
-            continue
-        if not _COMMENT.match(cells[0]) or is_numeral(cells[0]):
-            at_top = at_top and not any(map(is_numeral, cells))
-            yield Row(reader.line_num, cells)
-        elif at_top:
-            first = cells[0].lstrip("# ")
-            cells = [first, *cells[1:]] if first else cells[1:]
-            if cells and not any(map(is_numeral, cells)):
-                yield Row(reader.line_num, cells)
+def _parsed(name: str, text: str, delimiter: str) -> Sheet:
+    import pandas as pd
+
+    separator, lines = delimiter or "\x1f", text.split("\n")
+    width = 1 + max(line.count(separator) for line in lines)
+    if width * len(lines) > CSV_BYTES:
+        raise ProblemError(f"{name} spans more than {CSV_BYTES:,} cells, the limit.")
+    try:
+        frame = pd.read_csv(
+            io.StringIO(f"{separator * (width - 1)}\n{text}"),  # so that row k is line k
+            sep=separator,
+            names=range(width),
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        raise ProblemError(f"{name} is not valid CSV: {str(error).strip()}.") from None
+    cells, numbers = frame.to_numpy(), np.arange(len(frame))
+    if '"' in text:
+        numbers[1:] += np.cumsum(["".join(row).count("\n") for row in cells[:-1]], dtype=int)
+    cells = np.frompyfunc(str.strip, 1, 1)(cells)
+    if not (kept := (cells != "").any(axis=1)).any():
+        raise ProblemError(f"{name} is empty.")
+    return Sheet(name, cells, numbers, delimiter)[kept]
 
 
-def _reader(text: str, delimiter: str) -> Any:
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _without_comments(sheet: Sheet) -> Sheet:
+    """Those above the numbers stay, as titles: numpy.savetxt writes its header as one."""
+    kept = np.array([not _COMMENT.match(x) or is_missing(x) for x in sheet.cells[:, 0]])
+    for k, row in enumerate(sheet.cells):
+        if kept[k] and (any(map(is_value, row)) or k > _SAMPLE):
+            break
+        if not kept[k] and not any(map(is_numeral, row)):
+            first = row[0].lstrip("#` ")
+            row[:] = [first, *row[1:]] if first else [*row[1:], ""]
+            kept[k] = sum(map(bool, row)) > 1
+    if not kept.any():
+        raise ProblemError(f"{sheet.name} is empty.")
+    return sheet[kept]
 
 
-def _delimiter(text: str, may_be_one_column: bool) -> str:
-    """The one that cuts most of the text into numbers. csv.Sniffer splits decimal commas."""
-    found = {delimiter: _digits_found(text, delimiter) for delimiter in _DELIMITERS}
-    if not may_be_one_column:
-        return max(found, key=lambda x: (found[x], x == "," and not found[x]))
-    if _is_one_column(text.split("\n")):
-        found[","] = 0
-    return max(found, key=found.__getitem__)
-
-
-def _is_one_column(lines: list[str]) -> bool:
-    """Whether each comma could be a decimal mark, and the header or some number has none."""
-    pairs = [line.strip() for line in lines if "," in line]
-    others = [line for line in lines if line.strip() and "," not in line and line[0] != "#"]
-    return bool(others) and all(re.fullmatch(r"[-−+]?\d+,\d+", line) for line in pairs)
-
-
-def _digits_found(text: str, delimiter: str) -> int:
-    rows = [cells for cells in itertools.islice(_reader(text, delimiter), 50) if len(cells) > 1]
-    if delimiter == " " and any(cell.endswith(",") for cells in rows for cell in cells):
-        return 0
-    numerals = filter(is_numeral, itertools.chain.from_iterable(rows))
-    return sum(character.isdigit() for numeral in numerals for character in numeral)
-
-
-def write_csv(target: str | Path | TextIO, columns: Mapping[str, Iterable[Any]]) -> None:
-    """Numbers keep every digit. Text that a spreadsheet would run is marked as text with a '."""
-    if isinstance(target, str | Path):
-        with Path(target).open("w", encoding="utf-8", newline="") as file:
-            return write_csv(file, columns)
-    values = [np.asarray(x).tolist() if hasattr(x, "shape") else x for x in columns.values()]
-    rows = itertools.chain([columns], zip(*values, strict=True))
-    csv.writer(target, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
-
-
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+def _without_notes(sheet: Sheet) -> Sheet:
+    wide = np.flatnonzero((sheet.cells[:, 1:] != "").any(axis=1))
+    end = len(sheet)
+    while len(wide) and end > wide[-1] + 1 and not is_value(sheet.cells[end - 1, 0]):
+        end -= 1
+    return sheet[:end]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.tables import read_array, read_points, read_reference, read_series, write_csv
+from mfcp_compiler.tables import read_points, read_reference, write_csv
 
 SIR = ["S", "I", "R"]
 
@@ -51,7 +51,7 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text):
         ("t,S,I,R\n0,0.5,0.2,0.1\n", ":2: the masses sum to 0.8"),
         ("t,S,I,R\n0,0,4,0,4,0,2\n", ":2: this row has 7 cells.*decimal commas"),
         ("t,S,I,R\n0,1,,0\n", ":2: in column 3, a number is missing"),
-        ("t,S,I,R\n#DIV/0!,1,0,0\n0,1,0,0\n", ":2: in column 1, '#DIV/0!' is not a number"),
+        ("t,S,I,R\n#DIV/0!,1,0,0\n0,1,0,0\n", ":2: in column 1, a number is missing .#DIV/0!"),
         ("t;S;I;R\n1,000;1;0;0\n", "may be a decimal or have a thousands mark"),
         ("t;S;I;R\n0,5;0.5;0,5;0\n", "does not use ',' for decimals"),
         ("t,S,I,R\n", "no point below"),
@@ -62,50 +62,6 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text):
 def test_a_faulty_points_file_is_refused_with_its_line(saved, text, message):
     with pytest.raises(ProblemError, match=message):
         read_points(saved(text), SIR, 1)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1.5,2\n-3,4\n",
-        "1,5;2\n−3;4\n",
-        "Year, 2024,\nrow,left,right\nx,1.5,2\ny,-3,4\nTotal,-1.5,6\n",
-        ",0,1\n0,1.5,2\n1,-3,4\n",
-        ",B,A\nB,4,-3\nA,2,1.5\n",
-        "A,B,note\n1.5,2,fine\n-3,4,\n",
-        "1.5 2\n-3 4\n",
-    ],
-)
-def test_a_matrix(saved, text):
-    assert read_array(saved(text), ["A", "B"]).tolist() == [[1.5, 2], [-3, 4]]
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["1.5,2.25\n", "1.5\n2.25\n", "c\n1,5\n2,25\n", "1,5;2,25", "B,2.25\nA,1.5\n", "1.5,\n2.25,\n"],
-)
-def test_a_list(saved, text):
-    assert read_array(saved(text), ["A", "B"]).tolist() == [1.5, 2.25]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("1,2x\n3,4\n", ":1: in column 2, '2x' is not a number"),
-        ("1,2,3\n4,5\n", ":2: in column 3, a number is missing"),
-        ("c\nn/a\n1\n", ":2: .*'n/a' is not a number"),
-        ("A,1\nC,2\n", "labels and the states differ in B, C"),
-        ("left,right\n", "no row of numbers"),
-    ],
-)
-def test_a_faulty_array_is_refused(saved, text, message):
-    with pytest.raises(ProblemError, match=message):
-        read_array(saved(text), ["A", "B"])
-
-
-@pytest.mark.parametrize("text", ["0,7\n10,9\n", "Prices\n0,7\n10,9\n", "price;t\n7;0\n9;10\n"])
-def test_a_series(saved, text):
-    assert np.array(read_series(saved(text))).tolist() == [[0, 10], [7, 9]]
 
 
 def test_written_text_stays_text_and_numbers_keep_their_digits():

@@ -36,7 +36,7 @@ def test_typed_rounding_is_normalised(law):
         ("40,40,20", "sum to 100"),
         ("1.1,-0.1,0", r"m\[I\] = -0.1"),
         ("0.5,0.5", "each of the 3 states"),
-        ("s=1", "Did you mean 'S'"),
+        ("Ss=1", "Did you mean 'S'"),
         ("S=0.5,S=0.5", "every mass once"),
         ("S=0,5,I=0,5", "decimals with a point"),
         ("1/0,0,0", "division by zero"),

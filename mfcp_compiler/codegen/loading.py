@@ -19,7 +19,7 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.model.model import Bound
 from mfcp_compiler.presentation import as_markdown
 from mfcp_compiler.problem.form import Form
-from mfcp_compiler.symbolic.kinks import kink_planes
+from mfcp_compiler.symbolic.kinks import cone_maps, kink_planes
 from mfcp_compiler.symbolic.ranges import is_singular_on_faces
 from mfcp_compiler.symbolic.smoothing import WIDTH, is_rough, smoothed
 from mfcp_compiler.symbolic.solved import SolvedBlock
@@ -102,6 +102,7 @@ def load_model(
         parameters=parameters,
         smoothing=_Smoothing(form) if is_rough(form) else None,
         kinks=partial(kink_planes, form) if is_rough(form) else None,
+        cones=partial(cone_maps, form),
     )
 
 

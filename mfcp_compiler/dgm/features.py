@@ -78,3 +78,14 @@ def _chebyshev(z: Array, count: int) -> list[Array]:
     while len(values) < count:
         values.append(2 * z * values[-1] - values[-2])
     return values[:count]
+
+
+def around_tips(offsets: Array) -> tuple[Array, Array]:
+    """From the tips of cones, (k, d): where the law lies, and functions of its distance.
+
+    Near a tip V is the distance times a function of the direction.
+    """
+    distance = jnp.sqrt(jnp.sum(offsets**2, axis=1, keepdims=True) + 1e-9)
+    bearings = [offsets / (distance + 0.02), jnp.log(distance + 0.003) / 2 + 1]
+    distances = [3 * distance, 0.3 * distance / (distance + 0.05)]
+    return jnp.hstack(bearings).ravel(), jnp.hstack(distances).ravel()

@@ -157,6 +157,7 @@ class Roller:
         curvature = jnp.abs(bend).sum() + 1e-300
         of_thin_states = jnp.max(jnp.abs(bend) / (front.m + 0.03 * even)) / 10
         clearance = jnp.abs(model.kink_planes @ front.m).min(initial=np.inf)
+        clearance = jnp.linalg.norm(model.cone_maps @ front.m, axis=1).min(initial=clearance)
         tolerance = jnp.minimum(front.tolerance, NEAR_A_KINK[0] + NEAR_A_KINK[1] * clearance)
         accurate = jnp.sqrt(2 * tolerance / jnp.maximum(curvature, of_thin_states))
         stable = 0.7 * (front.speed + 1e-4 / model.horizon) / curvature

@@ -1,7 +1,7 @@
 """The default network: dense layers that see the whole law choose the coefficients of a basis."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, ClassVar
 
@@ -11,7 +11,15 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.devices import on_accelerator
-from mfcp_compiler.dgm.features import clocks, growths, kink_powers, modes, outlook, root
+from mfcp_compiler.dgm.features import (
+    around_tips,
+    clocks,
+    growths,
+    kink_powers,
+    modes,
+    outlook,
+    root,
+)
 from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.dgm.signals import Signals, paces_of
 from mfcp_compiler.model import Model
@@ -60,6 +68,7 @@ class SharedNetwork:
     outlook: np.ndarray
     """What is to come of the data, on the cells of `times`."""
     kinks: np.ndarray
+    cones: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def sized(
@@ -92,6 +101,7 @@ class SharedNetwork:
             times=signals.times,
             outlook=signals.outlook(),
             kinks=model.kink_planes,
+            cones=model.cone_maps,
         )
 
     def __post_init__(self) -> None:
@@ -132,6 +142,10 @@ class SharedNetwork:
             steady.append(ahead * slowness.repeat(len(ahead) // len(slowness)).astype(dtype))
         if self.kinks.size:
             functions.append(KINK_GAIN * kink_powers(self.kinks.astype(dtype) @ m))
+        if self.cones.size:
+            bearings, distances = around_tips(self.cones.astype(dtype) @ m)
+            inputs.append(bearings)
+            functions.append(distances)
         h = dense("in", jnp.concatenate(inputs), self.width)
         logs = dense("sharpness", jnp.zeros(0, dtype), self.depth * self.width)
         sharpness = jnp.exp(SHARPNESS_GAIN * logs).reshape(self.depth, self.width)

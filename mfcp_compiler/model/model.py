@@ -106,6 +106,8 @@ class Model:
     """A width, at most 1 -> the rates and costs, with steps and kinks in m rounded off that far."""
     kinks: Callable[[], np.ndarray] | None = None
     """() -> rows a, (k, d), such that a cost or a rate jumps or bends where a . m = 0."""
+    cones: Callable[[], np.ndarray] | None = None
+    """() -> matrices A, (k, d, d), such that a cost or a rate holds the norm of A m."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """The numbers that the `Bound` functions among the fields read."""
 
@@ -158,6 +160,10 @@ class Model:
     @cached_property
     def kink_planes(self) -> np.ndarray:
         return self.kinks() if self.kinks else np.zeros((0, self.size))
+
+    @cached_property
+    def cone_maps(self) -> np.ndarray:
+        return self.cones() if self.cones else np.zeros((0, self.size, self.size))
 
     @cached_property
     def growing_sets(self) -> np.ndarray:

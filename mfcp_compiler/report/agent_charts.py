@@ -104,7 +104,7 @@ def _simulations(model: Model, policy: Policy) -> Iterator[Simulation]:
     for done, agents in enumerate(n for n in _SIZES if 8 * n >= model.size):
         steps: list[float] = []
         yield simulate_agents(model, policy, agents, replicas=replicas, on_progress=steps.append)
-        if done and len(steps) * max(1, model.size / 60) > 1100:
+        if done and len(steps) * max(1, model.size / 60) > 500:
             return
 
 

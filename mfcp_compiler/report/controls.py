@@ -7,8 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.report.chart import WIDTH, Chart, Table, panels, representatives, stacked
 from mfcp_compiler.report.colours import Scale, colour_bar, colour_scale
+from mfcp_compiler.report.groups import NO_MASS, acts_in
 from mfcp_compiler.report.sections import Section, blank_note, on_region, sections
 from mfcp_compiler.runs.solution import Solution
 
@@ -30,6 +32,9 @@ def control_chart(solution: Solution) -> Chart:
     else:
         figure, grid = panels(len(shown), len(cuts), height=0.25 + 1.95 * len(shown))
     maps = [_controls(solution, shown, cut.t, cut.m) for cut in cuts]
+    outside, acts = blank_note(maps), acts_in(model)[shown]
+    for cut, u in zip(cuts, maps, strict=True):
+        u[:, acts @ cut.m.max(axis=0) < NO_MASS] = np.nan
     tables = []
     for row, (k, line) in enumerate(zip(shown, grid, strict=True)):
         name = model.control_labels[k]
@@ -44,8 +49,10 @@ def control_chart(solution: Solution) -> Chart:
     which = f": the {len(shown)} of {total:,} controls that differ most" * (len(shown) < total)
     caption = (
         f"The learned feedback{which}. A control leaves its lower bound across an orange curve, "
-        f"and reaches its upper bound across a black one.{explanation}{blank_note(maps)}"
+        f"and reaches its upper bound across a black one.{explanation}{outside}"
     )
+    if any(np.isnan(u).all(axis=0).any() for u in maps):
+        caption += " A control whose states hold no mass on a slice is left blank there."
     return Chart("controls", "Controls", caption, figure, stacked(tables))
 
 
@@ -106,18 +113,18 @@ def _most_varied(solution: Solution, cuts: list[Section]) -> np.ndarray:
     insides = (np.flatnonzero(solution.region.contains(cut.t, cut.m)) for cut in cuts)
     rows = [(cut, rng.choice(at, 16)) for cut, at in zip(cuts, insides, strict=True) if len(at)]
     u = np.vstack([_controls(solution, everything, cut.t[at], cut.m[at]) for cut, at in rows])
-    return representatives(u, 3)
+    held = acts_in(solution.model) @ np.vstack([cut.m[at] for cut, at in rows]).T
+    return representatives(u * held.T, 3)
 
 
 def _controls(solution: Solution, shown: np.ndarray, t: np.ndarray, m: np.ndarray) -> np.ndarray:
     """Some of the controls, (n, len(shown)), without holding all of them at every point."""
-    size = max(1, 2**22 // len(solution.model.control_labels))
+    size = int(np.clip(2**22 // len(solution.model.control_labels), 1, 256))
 
     def some(t: np.ndarray, m: np.ndarray) -> np.ndarray:
-        chunks = (slice(first, first + size) for first in range(0, len(t), size))
-        return np.vstack([solution.listed_controls(t[at], m[at])[:, shown] for at in chunks])
+        return solution.listed_controls(t, m)[:, shown]
 
-    return on_region(solution.region, some, t, m, len(shown))
+    return on_region(solution.region, partial(in_batches, some, size), t, m, len(shown))
 
 
 def _control(solution: Solution, k: int, t: np.ndarray, m: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Flows over time: the law, the controls and what they cost."""
 
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -186,11 +187,20 @@ def _draw_costs(costs: list[Table], axes: Axes) -> None:
         places = np.arange(len(terms)) + height * (k + 0.5) - 0.4
         bars = keys[table["part"]] = axes.barh(places, table["cost"], height, color=colour)
         axes.bar_label(bars, fmt="{:.4g}", fontsize=FONT - 2, padding=2)
-    axes.set_yticks(range(len(terms)), [plain(textwrap.fill(x[:72], 18), 80) for x in terms])
+    axes.set_yticks(range(len(terms)), map(_term_label, terms))
     axes.invert_yaxis()
     axes.margins(x=0.4)
     label(axes, "cost", title="Cost by term")
     legend(axes, keys)
+
+
+def _term_label(term: str) -> str:
+    """With conditions as the user wrote them, on a few short lines."""
+    term = re.sub(r"Piecewise\(\(1, (.+?)\), \(0, True\)\)", r"(\1)", term)
+    for name, sign in (("Eq", "=="), ("Ne", "!=")):
+        term = re.sub(rf"\b{name}\(([^(),]+), ([^(),]+)\)", rf"\1 {sign} \2", term)
+    spaced = re.sub(r"(?<!\*)\*(?!\*)", " * ", term)
+    return plain(textwrap.fill(spaced, 20, max_lines=3, placeholder=" …"), 80)
 
 
 def _outcome(name: str, flow: Flow) -> str:

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 
 from mfcp_compiler.flow.follow import Flow
 from mfcp_compiler.model import Model
-from mfcp_compiler.report.chart import COLOURS, FONT, Chart, label, panels, plain, stacked
+from mfcp_compiler.report.chart import COLOURS, FONT, WIDTH, Chart, label, panels, plain, stacked
 from mfcp_compiler.tables.dates import dates_at, spelled
 
 SIZES = range(5, 1025)
@@ -39,14 +39,15 @@ def graph_chart(model: Model, flow: Flow) -> Chart:
 
     fluxes = np.array([flux(t, m, flow.control(t, m)) for t, m in zip(times, laws, strict=True)])
     places, states = _places(model), np.array(model.states)
-    height = 3.3 * max(0.25, np.ptp(places[:, 1])) + 0.5
-    figure, grid = panels(2, 2, 2 * height)
+    across = 1 if (depth := np.ptp(places[:, 1])) < 0.25 else 2
+    rows, width = len(_MOMENTS) // across, WIDTH / across - 0.3
+    figure, grid = panels(rows, across, rows * (width * depth + 0.7))
     titles = [f"t = {t:.3g}" for t in times]
     if model.start_date:
         titles = [x.replace("T", " ")[:16] for x in spelled(dates_at(model.start_date, times))]
     tables = []
     for axes, title, t, m, moved in zip(grid.flat, titles, times, laws, fluxes, strict=True):
-        _draw(axes, model, places, m / laws.max(), moved / (fluxes.max() or 1.0))
+        _draw(axes, model, places, m / laws.max(), moved / (fluxes.max() or 1.0), width)
         label(axes, title=title)
         tables.append({"t": t, "state": states, "x": places[:, 0], "y": places[:, 1], "mass": m})
         ends = {"state": states[graph.source], "to": states[graph.target]}
@@ -83,11 +84,13 @@ def _places(model: Model) -> np.ndarray:
     return np.column_stack([turned.real, turned.imag]) / np.ptp(turned.real)
 
 
-def _draw(axes: Axes, model: Model, places: np.ndarray, mass: np.ndarray, flux: np.ndarray) -> None:
+def _draw(
+    axes: Axes, model: Model, places: np.ndarray, mass: np.ndarray, flux: np.ndarray, inches: float
+) -> None:
     """Masses and fluxes are shares of the largest. An arrow runs on the right of its edge."""
     start, end = places[model.graph.source], places[model.graph.target]
     spacing = min(0.2, float(np.median(np.linalg.norm(end - start, axis=1))))
-    points = 230 * spacing
+    points = 60 * inches * spacing
     axes.add_collection(LineCollection(list(places[_pairs(model)]), color="0.85", lw=0.6, zorder=0))
     axes.scatter(places[:, 0], places[:, 1], s=min(5, points / 4), color="0.6", linewidths=0)
     axes.scatter(

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +68,7 @@ def control_groups(
     """`control` gives u at each of the laws. Not all of it is kept, since it may be huge."""
     if not model.control_labels:
         return []
-    listed, acts = jax.jit(model.listed_controls), _acts_in(model)
+    listed, acts = jax.jit(model.listed_controls), acts_in(model)
     lower, upper = (np.asarray(listed(x)) for x in (model.lower, model.upper))
     parts = list(_parts(model, lower, upper))
 
@@ -114,7 +115,8 @@ def _parts(
         yield "controls" * (len(places) > MOST_LINES), np.array(places), False
 
 
-def _acts_in(model: Model) -> "scipy.sparse.csr_array":
+@lru_cache(maxsize=1)
+def acts_in(model: Model) -> "scipy.sparse.csr_array":
     """1 where a control, (k,), changes a rate or a cost of a state, (d,). If unknown, of all."""
     graph, size, count = model.graph, model.lower.size, len(model.control_labels)
     if model.is_on_edges(model.lower) and count == len(graph.source):

@@ -4,7 +4,7 @@ import os
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -26,6 +26,8 @@ from mfcp_compiler.report.value import value_chart
 from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.verify.starts import feedback
 
+Drawing = Callable[[], list[Chart]]
+
 
 @dataclass(frozen=True)
 class _Plate:
@@ -44,14 +46,12 @@ def write_figures(solution: Solution, folder: str | os.PathLike[str]) -> list[Pa
 def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
     """Write `index.html` and each figure as PDF, PNG and CSV into `folder`. Returns the page."""
     model, folder = solution.model, Path(folder)
-    plates, omitted = [], {}
-    for subject, draw in _drawings(solution).items():
-        try:
-            chart = draw()
-        except ProblemError as error:  # N agents may reach a fault that the mean field avoids
-            omitted[subject] = str(error)
+    plates, omitted, drawings = [], {}, _drawings(solution)
+    for subject, drawn in zip(drawings, on_threads(_attempt, drawings.values()), strict=True):
+        if isinstance(drawn, ProblemError):
+            omitted[subject] = str(drawn)
         else:
-            plates.append(_Plate(chart, b64encode(chart.save(folder).read_bytes()).decode()))
+            plates += [_Plate(x, b64encode(x.save(folder).read_bytes()).decode()) for x in drawn]
     compiled = model if isinstance(model, CompiledModel) else None
     templates = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
@@ -70,22 +70,29 @@ def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
     return page
 
 
-def _drawings(solution: Solution) -> dict[str, Callable[[], Chart]]:
+def _drawings(solution: Solution) -> dict[str, Drawing]:
     """The answer comes first."""
-    model, flows = solution.model, cache(partial(_flows, solution))
-    drawings: dict[str, Callable[[], Chart]] = {
-        "the flow": lambda: flow_chart(model, *flows()),
-        "the graph": lambda: graph_chart(model, flows()[0]),
-        "V": partial(value_chart, solution),
-        "the controls": partial(control_chart, solution),
-        "N agents": partial(agents_chart, model, feedback(solution.network)),
-        "the losses": partial(loss_chart, solution.checkpoint),
+    model = solution.model
+    return {
+        "the flow": partial(_answer, solution),
+        "V": lambda: [value_chart(solution)],
+        "the controls": lambda: [control_chart(solution)] if model.control_labels else [],
+        "N agents": lambda: [agents_chart(model, feedback(solution.network))],
+        "the losses": lambda: [loss_chart(solution.checkpoint)],
     }
-    if not is_drawable(model):
-        del drawings["the graph"]
-    if not model.control_labels:
-        del drawings["the controls"]
-    return drawings
+
+
+def _attempt(draw: Drawing) -> list[Chart] | ProblemError:
+    try:
+        return draw()
+    except ProblemError as error:  # N agents may reach a fault that the mean field avoids
+        return error
+
+
+def _answer(solution: Solution) -> list[Chart]:
+    model, (flow, idle) = solution.model, _flows(solution)
+    graphs = [graph_chart(model, flow)] if is_drawable(model) else []
+    return [flow_chart(model, flow, idle), *graphs]
 
 
 def _flows(solution: Solution) -> list[Flow]:

@@ -6,8 +6,10 @@ import pytest
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.dgm.features import outlook
+from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.dgm.signals import MOST_LANDMARKS, Signals, paces_of
 from mfcp_compiler.dgm.validity import Inspector
+from mfcp_compiler.symbolic.kinks import cone_maps
 
 SEIRS = {"S -> E": "m[I]", "E -> I": 1, "I -> R": 1, "R -> S": 1}
 
@@ -59,3 +61,23 @@ def test_the_outlook_is_the_fading_integral_of_the_data_and_a_spike_is_a_landmar
     for column, pace in zip(np.transpose(found), paces_of(model, 4.0), strict=True):
         true = (np.exp(-pace * ahead) * (ahead >= 0)) @ (values - values.mean())
         assert abs(np.corrcoef(column, true)[0, 1]) > 1 - 1e-8
+
+
+@pytest.mark.parametrize(
+    ("cost", "tips"),
+    [
+        ("sqrt(Sum((m[k] - target[k])**2, k))", 1),
+        ("sqrt(1 + Sum((m[k] - target[k])**2, k))", 0),
+        ("sqrt(1 + 10 * m[i])", 0),
+    ],
+)
+def test_a_distance_to_a_law_is_found_as_a_cone(cost, tips):
+    target, law = np.array([0.2, 0.3, 0.5]), np.array([0.6, 0.1, 0.3])
+    problem = mfcp.Problem(states=3, T=1, M=1, f=cost, parameters={"target": target})
+    found = np.linalg.norm(cone_maps(problem.form) @ law, axis=1)
+    farthest = np.linalg.norm(np.eye(3)[0] - target)
+    np.testing.assert_allclose(found, [np.linalg.norm(law - target) / farthest] * tips)
+
+
+def test_one_huge_value_loosens_no_other_scale():
+    np.testing.assert_array_equal(error_scales(np.array([1.0] * 19 + [1e8]))[:19], 1)

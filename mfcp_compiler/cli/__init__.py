@@ -3,6 +3,7 @@
 Nothing heavy is imported until a command runs, so that `mfcp --help` answers at once.
 """
 
+import atexit
 import gc
 import sys
 from io import TextIOWrapper
@@ -81,6 +82,7 @@ def _start(
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports and tracing make many objects, and little garbage
+    atexit.register(gc.freeze)  # a last collection would only delay the exit
     for stream in (sys.stdout, sys.stderr):
         cast(TextIOWrapper, stream).reconfigure(errors="backslashreplace")
     cache_compilations(user_cache_path("mfcp-compiler") / "jax")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 import sympy as sp
@@ -14,6 +14,7 @@ from mfcp_compiler.problem import limits
 from mfcp_compiler.problem.form import Form, Members, StateFamily, TimeSeries, position
 from mfcp_compiler.problem.nodes import (
     Control,
+    EdgeSum,
     Entry,
     Mass,
     Parameter,
@@ -92,7 +93,9 @@ class Evaluator:
 
     def walk(self, formula: sp.Basic, grid: Grid) -> Iterator[tuple[sp.Basic, Grid]]:
         """Each part of a formula, innermost first, with the points at which it is read."""
-        if isinstance(formula, Total):
+        if self._is_on_listed_edges(formula):
+            yield from self.walk(formula.body, self._along_edges(formula, grid)[0])
+        elif isinstance(formula, Total):
             yield from self.walk(formula.body, self._inside(formula, grid))
         elif isinstance(formula, sp.Piecewise):
             yield from self._walk_branches(formula, grid)
@@ -152,10 +155,12 @@ class Evaluator:
         return np.where(is_edge, _gather(array, edge), 0.0)
 
     def _total(self, total: Total, grid: Grid) -> np.ndarray:
+        if self._is_on_listed_edges(total):
+            inside, owner, shape = self._along_edges(total, replace(grid, masks=()))
+            terms = np.broadcast_to(self._value(total.body, inside), owner.shape)
+            return np.bincount(owner, terms, math.prod(shape)).astype(float).reshape(shape)
         inside = self._inside(total, replace(grid, masks=()))
         terms = self._value(total.body, inside)
-        for mask in inside.masks:
-            terms = np.where(mask, terms, 0.0)
         return (terms + np.zeros_like(inside.values[total.index])).sum(axis=0)
 
     def _inside(self, total: Total, grid: Grid) -> Grid:
@@ -163,21 +168,32 @@ class Evaluator:
         inside = replace(grid, ndim=grid.ndim + 1)
         if isinstance(total, RangeSum):
             return inside.at(total.index, np.array(total.range, dtype=int).reshape(leading))
-        first, degree, targets = self._adjacency
-        source = grid.values[i]
-        slot = np.arange(degree.max(initial=0)).reshape(leading)
-        ends = (
-            slot + (slot >= source) if targets is None else _gather(targets, [first[source] + slot])
-        )
-        return replace(inside, masks=(*grid.masks, slot < degree[source])).at(total.index, ends)
-
-    @cached_property
-    def _adjacency(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """For each state its first edge and their count, and the edges' targets if listed."""
         assert self.graph is not None
-        d, rows = self.graph.shape[0], self.graph.rows
-        degree = np.full(d, d - 1) if rows is None else np.bincount(rows[:, 0], minlength=d)
-        return np.cumsum(degree) - degree, degree, None if rows is None else rows[:, 1]
+        others = np.arange(self.graph.shape[0] - 1).reshape(leading)
+        return inside.at(total.index, others + (others >= grid.values[i]))
+
+    def _is_on_listed_edges(self, formula: sp.Basic) -> bool:
+        return isinstance(formula, EdgeSum) and self.graph is not None and not self.graph.complete
+
+    def _along_edges(self, total: Total, grid: Grid) -> tuple[Grid, np.ndarray, tuple[int, ...]]:
+        """A point for each edge out of each point of a grid, which that is, and the grid's shape.
+
+        An axis of neighbours would be as long for every state as it is for a hub.
+        """
+        assert self.graph is not None and self.graph.rows is not None
+        read = {k: x for k, x in grid.values.items() if k in {TRIAL, *total.free_symbols}}
+        shape = np.broadcast_shapes(*map(np.shape, [*read.values(), *grid.masks]))
+        states = np.broadcast_to(grid.values[i], shape).ravel()
+        sources, targets = self.graph.rows.T
+        first, stop = (sources.searchsorted(states, side) for side in ("left", "right"))
+        owner = np.repeat(np.arange(len(states)), stop - first)
+        edges = np.arange(len(owner)) + (stop - np.cumsum(stop - first))[owner]
+
+        def spread(x: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(x, shape).ravel()[owner]
+
+        values = {k: spread(x) for k, x in read.items()} | {total.index: targets[edges]}
+        return Grid(values, 1, tuple(map(spread, grid.masks))), owner, shape
 
 
 def evaluate(

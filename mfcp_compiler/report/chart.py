@@ -37,7 +37,7 @@ class Chart:
     def draw(self, path: str | PathLike[str]) -> None:
         """Write the figure in the format of the path's suffix."""
         with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
-            self.figure.savefig(path, dpi=200 if Path(path).suffix == ".png" else 300)
+            self.figure.savefig(path, dpi=200)
 
     def save(self, folder: str | PathLike[str]) -> Path:
         """Write NAME.png, NAME.pdf and NAME.csv, and return the first."""

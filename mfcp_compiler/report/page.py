@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no other file, and each of its figures as files."""
 
 import os
+import threading
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ from mfcp_compiler.report.value import value_chart
 from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.verify.starts import feedback
 
+_ORDER = ("flow", "graph", "value", "controls", "agents", "losses")
+"""On the page. The answer comes first."""
+
 Drawing = Callable[[], list[Chart]]
 
 
@@ -46,12 +50,12 @@ def write_figures(solution: Solution, folder: str | os.PathLike[str]) -> list[Pa
 def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
     """Write `index.html` and each figure as PDF, PNG and CSV into `folder`. Returns the page."""
     model, folder = solution.model, Path(folder)
-    plates, omitted, drawings = [], {}, _drawings(solution)
-    for subject, drawn in zip(drawings, on_threads(_attempt, drawings.values()), strict=True):
-        if isinstance(drawn, ProblemError):
-            omitted[subject] = str(drawn)
-        else:
-            plates += [_Plate(x, b64encode(x.save(folder).read_bytes()).decode()) for x in drawn]
+    drawings = _drawings(solution)
+    drawn = on_threads(partial(_plates, folder, threading.Lock()), drawings.values())
+    made = dict(zip(drawings, drawn, strict=True))
+    omitted = {subject: str(x) for subject, x in made.items() if isinstance(x, ProblemError)}
+    plates = [plate for x in made.values() if isinstance(x, list) for plate in x]
+    plates.sort(key=lambda plate: _ORDER.index(plate.chart.name))
     compiled = model if isinstance(model, CompiledModel) else None
     templates = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
@@ -71,22 +75,25 @@ def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
 
 
 def _drawings(solution: Solution) -> dict[str, Drawing]:
-    """The answer comes first."""
+    """The slowest come first, so that the cores finish together."""
     model = solution.model
     return {
-        "the flow": partial(_answer, solution),
-        "V": lambda: [value_chart(solution)],
-        "the controls": lambda: [control_chart(solution)] if model.control_labels else [],
         "N agents": lambda: [agents_chart(model, feedback(solution.network))],
+        "the flow": partial(_answer, solution),
+        "the controls": lambda: [control_chart(solution)] if model.control_labels else [],
+        "V": lambda: [value_chart(solution)],
         "the losses": lambda: [loss_chart(solution.checkpoint)],
     }
 
 
-def _attempt(draw: Drawing) -> list[Chart] | ProblemError:
+def _plates(folder: Path, rendering: threading.Lock, draw: Drawing) -> list[_Plate] | ProblemError:
+    """One figure is rendered while another's numbers are compiled, but never two at once."""
     try:
-        return draw()
+        charts = draw()
     except ProblemError as error:  # N agents may reach a fault that the mean field avoids
         return error
+    with rendering:
+        return [_Plate(x, b64encode(x.save(folder).read_bytes()).decode()) for x in charts]
 
 
 def _answer(solution: Solution) -> list[Chart]:

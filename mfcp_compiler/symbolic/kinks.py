@@ -30,7 +30,7 @@ def kink_planes(form: Form) -> np.ndarray:
 
 def cone_maps(form: Form) -> np.ndarray:
     """Matrices A, (k, d, d), such that a formula holds the norm of A m, as a distance does."""
-    evaluator, cones = Evaluator.of(form), []
+    evaluator, cones = Evaluator.of(form), list[np.ndarray]()
     for part, grid in _parts(evaluator, form) if form.size <= _MOST_CONE_STATES else ():
         is_root = part.is_Pow and part.exp.is_Number and 0 < part.exp < 1
         if is_root and part.base.has(Mass) and not part.base.has(Control, t):

@@ -1,4 +1,4 @@
-"""`mfcp report` after a short training: its seconds and its largest CSV. Prints a Markdown table."""
+"""`mfcp report` after a short training: seconds, and the largest CSV. Prints a Markdown table."""
 
 import argparse
 import shutil
@@ -15,7 +15,9 @@ def main() -> None:
     print_row("problem", "after `train`, s", "with an empty cache, s", "CSV, MB", heading=True)
     for problem in parser.parse_args().problems:
         with tempfile.TemporaryDirectory() as folder:
-            timed(folder, "train", problem, "--out", "run", "--steps", "1000", "--optimiser", "soap")
+            timed(
+                folder, "train", problem, "--out", "run", "--steps", "1000", "--optimiser", "soap"
+            )
             after = timed(folder, "report", "run")[0]
             shutil.rmtree(Path(folder, "mfcp-compiler"))
             cold = timed(folder, "report", "run")[0]

@@ -222,14 +222,9 @@ def test_a_difference_that_shows_only_in_a_corner_is_kept_and_sought_out():
     f = "Sum(a[j]**2 / 2, j) + 2 * m[i] + 500 * Max(Min(m[2], m[3]) - 0.2, 0)"
     model = compiled(states=8, T=1, M=20, f=f, g="10 * m[i]")
     assert len({model.classes[k] for k in (0, 2, 3)}) == 3
+    larger = compiled(states=20, T=1, M=20, f=f, g="10 * m[i]")
+    assert mfcp.plan(larger, initial={2: 0.5, 3: 0.5}).cost == pytest.approx(2.023, abs=2e-3)
     blind = trained(hand_models.poster(8), 200)
     verdict = verify(model, blind, seconds=0)
     assert verdict.worst_error > 0.3
     assert min(verdict.worst_point["m"][2:4]) > 0.2
-
-
-def test_two_states_that_differ_only_in_a_corner():
-    f = "Sum(a[j]**2 / 2, j) + 2 * m[i] + 500 * Max(Min(m[2], m[3]) - 0.2, 0)"
-    model = compiled(states=20, T=1, M=20, f=f, g="10 * m[i]")
-    assert model.classes[0] != model.classes[2]
-    assert mfcp.plan(model, initial={2: 0.5, 3: 0.5}).cost == pytest.approx(2.023, abs=2e-3)

@@ -116,7 +116,7 @@ class RolloutLoss:
 
     def _squares(self, phi: ValueFunction, node: Targets) -> Array:
         value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(node.t, node.m)
-        residual = rate.astype(p.dtype) - self.model.discount * value + node.drift @ p + node.cost
+        residual = hjb.residual(self.model, value, rate.astype(p.dtype), p, node.drift, node.cost)
         error = self.model.state_space.centred(p - node.costate, node.costate_weights)
         costate = node.costate_weights @ (error * node.value_weight) ** 2
         level = VALUE_WEIGHT * ((value - node.value) * node.value_weight) ** 2

@@ -27,7 +27,7 @@ def survey(inspector: Inspector) -> tuple[Scales, Signals]:
     """Raises ProblemError where the model is invalid at a start."""
     model, rng = inspector.model, np.random.default_rng(0)
     n = POINTS * int(np.clip(2**14 // model.entries, 1, 4))
-    draws = (model.state_space.draw(rng, n // 4, kind) for kind in KINDS[:4])
+    draws = (model.state_space.draw(rng, n // 4, kind) for kind in KINDS if kind != "trace")
     m = np.vstack([model.initial[None], *draws])[:n]
     nodes = model.timeline.nodes()
     short = np.argsort(np.diff(nodes), kind="stable")[: min(n // 4, len(model.jumps))]

@@ -56,6 +56,11 @@ def adjoint(model: Model, t: Array, m: Array, u: Array, p: Array) -> Array:
     return jnp.where(jnp.isfinite(slope), slope, 0)
 
 
+def residual(model: Model, value: Array, rate: Array, p: Array, drift: Array, cost: Array) -> Array:
+    """From phi, its rate in time and its gradient p, under a control with this drift and cost."""
+    return rate - model.discount * value + drift @ p + cost
+
+
 def residual_row(model: Model, t: Any, m: Any, drift: Any, cost: Any, weight: Any) -> Row:
     level = jnp.full_like(cost, -model.discount)
     return Row(t, m, level, jnp.ones_like(t), drift, cost, weight)

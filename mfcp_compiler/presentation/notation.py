@@ -60,6 +60,18 @@ class Notation:
         (position,) = state.subscripts
         return word(self.form.states[position]) if position.is_Integer else self(position)
 
+    def compared(self, node: Any) -> Math | None:
+        """k == "65+", where an index is compared with a member that has a name."""
+        if not (isinstance(node, sp.Eq | sp.Ne) and node.lhs.is_Symbol and node.rhs.is_Integer):
+            return None
+        form, index = self.form, node.lhs.name.rstrip("_")
+        on_states = form.graph is not None and index in ("i", "j")
+        names = form.states if on_states else form.member_names.get(index, ())
+        if not 0 <= node.rhs < len(names) or names[node.rhs] == str(node.rhs):
+            return None
+        sign = Math("==", "=") if isinstance(node, sp.Eq) else Math("!=", r"\ne")
+        return Math('{} {} "{}"', "{} {} {}").format(self(node.lhs), sign, word(names[node.rhs]))
+
     def _member(self, index: str, subscript: sp.Expr) -> Math:
         names = self.form.member_names.get(index)
         return word(names[subscript]) if names and subscript.is_Integer else self(subscript)
@@ -109,6 +121,8 @@ class _Text(StrPrinter):
     def _print(self, node: Any, **options: Any) -> str:
         notation = self.notation
         node = self.entries.get(node, node) if isinstance(node, sp.Symbol) else node
+        if named := notation.compared(node):
+            return f"({named.text})"
         if isinstance(node, Price):
             ends = (notation.state(end).text for end in price_ends(notation.form, node))
             return f"{notation.letters['z'].text}[{', '.join(ends)}]"
@@ -126,6 +140,8 @@ class _Tex(LatexPrinter):
 
     def _print(self, node: Any, **options: Any) -> str:
         node = self.entries.get(node, node) if isinstance(node, sp.Symbol) else node
+        if named := self.notation.compared(node):
+            return named.tex
         if not isinstance(node, Entry | Total):
             return super()._print(node, **options)
         written = self._sum(node) if isinstance(node, Total) else self._entry(node)

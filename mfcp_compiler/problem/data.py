@@ -94,8 +94,8 @@ class _Data:
         taken = {*declarations(self.source), *reserved(self.source), *BUILT_IN}
         doubts = tuple(
             f"the column '{name}' of {sheet.name} is left out, since that name is taken."
-            for name in links.columns
-            if name in taken
+            for name, x in links.columns.items()
+            if name in taken and not isinstance(x, str)
         )
         columns = {name: x for name, x in links.columns.items() if name not in taken}
         return {"ends": links.ends, "columns": columns}, replace(links.summary, doubts=doubts)

@@ -130,7 +130,8 @@ def _draw_paths(axes: Axes, run: Simulation, flow: Flow | None) -> Table:
     for k, (name, colour) in enumerate(zip(names, COLOURS, strict=False)):
         axes.fill_between(run.times, low[:, k], high[:, k], color=colour, alpha=0.18, linewidth=0)
         axes.step(run.times, paths[0, :, k], where="post", color=colour, linewidth=0.6)
-        [keys[f"m[{name}]"]] = axes.plot(run.times, centre[:, k], color=colour, linewidth=1.6)
+        key = f"{name}, in all" if len(families[name]) > 1 else f"m[{name}]"
+        [keys[key]] = axes.plot(run.times, centre[:, k], color=colour, linewidth=1.6)
     keys[central], keys["one replica"] = swatch(linewidth=1.6), swatch(linewidth=0.6)
     keys["5% to 95%"] = Patch(color=GREY, alpha=0.35, linewidth=0)
     label(axes, y="mass", title=f"N = {run.agents:,}")

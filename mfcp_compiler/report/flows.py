@@ -56,7 +56,7 @@ def flow_chart(model: Model, flow: Flow, idle: Flow | None = None) -> Chart:
         tables.append({"part": "doing nothing", **point_columns(model, until, resting)})
     costs = _costs_by_term(flows)
     time = TimeAxis(times, model.start_date, laws)
-    figure, notes = _figure(model, time, controls, resting, partial(_draw_costs, costs))
+    figure, notes = _figure(model, time, controls, resting, partial(_draw_costs, model, costs))
     outcomes = " and ".join(_outcome(name, one) for name, one in flows.items())
     caption = f"The flow from t = {times[0]:g}, on which {outcomes}.{notes}"
     return Chart("flow", "The flow under the feedback", caption, figure, stacked(tables + costs))
@@ -181,24 +181,26 @@ def _costs_by_term(flows: Mapping[str, Flow]) -> list[Table]:
     ]
 
 
-def _draw_costs(costs: list[Table], axes: Axes) -> None:
+def _draw_costs(model: Model, costs: list[Table], axes: Axes) -> None:
     terms, height, keys = costs[0]["term"], 0.8 / len(costs), {}
     for k, (table, colour) in enumerate(zip(costs, (COLOURS[0], GREY), strict=False)):
         places = np.arange(len(terms)) + height * (k + 0.5) - 0.4
         bars = keys[table["part"]] = axes.barh(places, table["cost"], height, color=colour)
         axes.bar_label(bars, fmt="{:.4g}", fontsize=FONT - 2, padding=2)
-    axes.set_yticks(range(len(terms)), map(_term_label, terms))
+    axes.set_yticks(range(len(terms)), [_term_label(x, model.states) for x in terms])
     axes.invert_yaxis()
     axes.margins(x=0.4)
     label(axes, "cost", title="Cost by term")
     legend(axes, keys)
 
 
-def _term_label(term: str) -> str:
+def _term_label(term: str, states: Sequence[str]) -> str:
     """With conditions as the user wrote them, on a few short lines."""
     term = re.sub(r"Piecewise\(\(1, (.+?)\), \(0, True\)\)", r"(\1)", term)
     for name, sign in (("Eq", "=="), ("Ne", "!=")):
         term = re.sub(rf"\b{name}\(([^(),]+), ([^(),]+)\)", rf"\1 {sign} \2", term)
+    names = {str(k): name for k, name in enumerate(states)}
+    term = re.sub(r"(?<=\b[ij] [=!]= )\d+", lambda x: names.get(x[0], x[0]), term)
     spaced = re.sub(r"(?<!\*)\*(?!\*)", " * ", term)
     return plain(textwrap.fill(spaced, 20, max_lines=3, placeholder=" …"), 80)
 

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from mfcp_compiler.flow.follow import Flow
 from mfcp_compiler.model import Model
 from mfcp_compiler.report.chart import COLOURS, FONT, WIDTH, Chart, label, panels, plain, stacked
-from mfcp_compiler.tables.dates import dates_at, spelled
+from mfcp_compiler.report.time_axes import TimeAxis
 
 SIZES = range(5, 1025)
 _MOST_NAMED = 40
@@ -42,9 +42,7 @@ def graph_chart(model: Model, flow: Flow) -> Chart:
     across = 1 if (depth := np.ptp(places[:, 1])) < 0.25 else 2
     rows, width = len(_MOMENTS) // across, WIDTH / across - 0.3
     figure, grid = panels(rows, across, rows * (width * depth + 0.7))
-    titles = [f"t = {t:.3g}" for t in times]
-    if model.start_date:
-        titles = [x.replace("T", " ")[:16] for x in spelled(dates_at(model.start_date, times))]
+    titles = map(TimeAxis(flow.times, model.start_date).moment, times)
     tables = []
     for axes, title, t, m, moved in zip(grid.flat, titles, times, laws, fluxes, strict=True):
         _draw(axes, model, places, m / laws.max(), moved / (fluxes.max() or 1.0), width)
@@ -111,7 +109,7 @@ def _draw(
             arrows = *tails[at].T, *0.6 * along[at].T
             axes.quiver(*arrows, width=1.3**level, color=COLOURS[1], headwidth=3.5, **style)
     for name, (x, y) in zip(model.states * (model.size <= _MOST_NAMED), places, strict=False):
-        axes.text(x, y, plain(name, 16), size=FONT - 2, ha="center", va="bottom", zorder=4)
+        axes.text(x, y, plain(name, 24), size=FONT - 2, ha="center", va="bottom", zorder=4)
     low, high = places.min(axis=0) - spacing / 2, places.max(axis=0) + spacing / 2
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     axes.set_axis_off()

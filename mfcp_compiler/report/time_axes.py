@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num, num2date
 
 from mfcp_compiler.report.chart import FONT
+from mfcp_compiler.tables.dates import dates_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +28,19 @@ class TimeAxis:
             self._stretch(axes, np.cumsum(np.abs(np.diff(self.laws, axis=0)).sum(axis=1)))
         axes.set_xlim(first, last)
 
+    def moment(self, t: float) -> str:
+        if self.start_date is None:
+            return f"t = {t:.3g}"
+        is_brief = np.ptp(self.times) < 10
+        return str(dates_at(self.start_date, np.array(t)))[: 16 if is_brief else 10].replace(
+            "T", " "
+        )
+
     def _date(self, axes: Axes, origin: float) -> None:
         first, last = origin + self.times[[0, -1]]
-        locator = AutoDateLocator(minticks=3, maxticks=7)
+        locator = AutoDateLocator(minticks=2, maxticks=6)
         ticks = np.array(locator.tick_values(*num2date([first, last])))
         ticks = ticks[(ticks >= first) & (ticks <= last)]
-        ticks = ticks[:: 1 + (len(ticks) - 1) // 5]
         formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
         zeros = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
         formatter = ConciseDateFormatter(locator, formats=formats, zero_formats=zeros)

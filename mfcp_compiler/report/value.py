@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from mfcp_compiler.report.chart import COLOURS, FONT, Chart, label, legend, panels, stacked
 from mfcp_compiler.report.colours import Scale, colour_bar, colour_scale, round_ticks
 from mfcp_compiler.report.sections import Section, blank_note, on_region, sections
+from mfcp_compiler.report.time_axes import TimeAxis
 from mfcp_compiler.runs.solution import Solution
 
 
@@ -54,7 +55,8 @@ def _profiles(row: Sequence[Axes], cuts: list[Section], values: list[np.ndarray]
         for share, colour in zip((0, 0.5, 0.9, 1), COLOURS, strict=False):
             t = times[np.abs(times - share * times[-1]).argmin()]
             at = cut.t == t
-            [keys[f"t = {t:.3g}"]] = axes.plot(cut.xy[at, 1], value[at], color=colour, lw=1.2)
+            moment = TimeAxis(times, cut.start_date).moment(t)
+            [keys[moment]] = axes.plot(cut.xy[at, 1], value[at], color=colour, lw=1.2)
         if np.nanmin(value) > 0 and np.nanmax(value) > 5 * np.nanmedian(value):
             axes.set_yscale("log")
         axes.margins(x=0)

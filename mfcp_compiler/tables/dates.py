@@ -10,8 +10,9 @@ from mfcp_compiler.errors import EntryError
 
 DAY = np.timedelta64(1, "D")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_CLOCK = r"(?:[T ,]+\d{1,2}:\d\d[\d:.]*(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d:?\d{0,2}))?)?"
+CLOCK = r"[T ,]+\d{1,2}:\d\d[\d:.]*(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d:?\d{0,2}))?"
 _YEAR_LAST = r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4}|\d\d)"
+_MIDNIGHT = r"(?<=[T ])24:00"
 _WEEK = r"\d{4}-W\d\d"
 _SPELLINGS = (
     _YEAR_LAST,
@@ -20,7 +21,7 @@ _SPELLINGS = (
     rf"(?:[a-z]+,? )?\d{{1,2}}(?:st|nd|rd|th|\.)?[- ]?{_MONTH}[-, ]*(?:\d{{4}}|\d\d)",
     rf"(?:[a-z]+,? )?{_MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?[-, ]+)?\d{{4}}",
 )
-_DATE = re.compile(f"(?:{'|'.join(_SPELLINGS)}){_CLOCK}", re.IGNORECASE)
+_DATE = re.compile(f"(?:{'|'.join(_SPELLINGS)})(?:{CLOCK})?", re.IGNORECASE)
 _COMPACT = re.compile(r"(?:1[89]|2[01])\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
 
 
@@ -40,6 +41,8 @@ def read_dates(cells: Sequence[str]) -> np.ndarray:
 
     known = [is_date(x) or bool(_COMPACT.fullmatch(x)) for x in cells]
     texts = pd.Series(_with_years_first(cells), dtype=object).where(known)
+    day_ends = texts.str.contains(_MIDNIGHT, na=False)
+    texts = texts.str.replace(_MIDNIGHT, "00:00", regex=True)
     dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
     worded = dates.isna() & texts.str.contains(f"(?i){_MONTH}|:", na=False)
     if worded.any():
@@ -47,6 +50,7 @@ def read_dates(cells: Sequence[str]) -> np.ndarray:
     if dates.isna().any():
         k = int(dates.isna().argmax())
         raise EntryError(f"'{cells[k][:40]}' is not a date. Write one as 2021-05-03.", k)
+    dates[day_ends] += pd.Timedelta(days=1)
     zone = pd.Timestamp(texts[dates.argmin()]).tz
     return dates.dt.tz_convert(zone).dt.tz_localize(None).to_numpy("datetime64[us]")
 

@@ -15,6 +15,7 @@ _WHOLE = re.compile(r"[-+]?\d{1,15}(\.0*)?|\d\.\d+[eE]\+0?\d")
 
 def whole(label: str) -> int | None:
     """2, 2.0 and 2.000e+00 are one label."""
+    label = _bare(label)
     number = float(label) if _WHOLE.fullmatch(label) else 0.5
     return int(number) if number.is_integer() else None
 
@@ -23,8 +24,12 @@ def folded(label: str) -> str:
     """Without what does not tell two labels apart: case, spare spaces, the kind of dash."""
     if (number := whole(label)) is not None:
         return str(number)
-    text = unicodedata.normalize("NFC", label).removeprefix("'").replace("–", "-")
+    text = unicodedata.normalize("NFC", _bare(label)).removeprefix("'").replace("–", "-")
     return " ".join(text.casefold().split())
+
+
+def _bare(label: str) -> str:
+    return label[2:-1] if label.startswith("m[") and label.endswith("]") else label
 
 
 def are_counted(labels: Sequence[str], firsts: Sequence[int] = (0, 1)) -> bool:
@@ -82,15 +87,24 @@ class Axis:
         loose: dict[str, int | None] = {}
         for k, name in enumerate(map(folded, self.names)):
             loose[name] = None if name in loose else k
+        for k, name in enumerate(self.names[:10_000]):  # R heads the column 65+ with X65.
+            mangled = folded("X" * (not name[:1].isalpha()) + re.sub(r"\W", ".", name))
+            loose.setdefault(mangled, k)
         return {name: k for k, name in enumerate(self.names)}, loose
 
     def _named_by(self, labels: list[str]) -> "Axis":
         """Numbers count from 0, or from 1 if they reach the size. Other labels name the members."""
         names, size = names_in(labels), self.size
         if size and all(whole(x) is not None for x in names):
-            first = int(names[0] != "0" and names[-1] == str(size))
+            least, most = (int(folded(names[k])) for k in (0, -1))
+            if 0 < least <= most < size:
+                raise EntryError(
+                    f"the labels run from {least} to {most}, so they may count {self.title} from "
+                    f"0 or from 1. Add a row that names the first or the last, or give them names.",
+                    0,
+                )
             if len(names) != size or are_counted(names):
-                names = [str(k + first) for k in range(size)]
+                names = [str(k + (least > 0 and most == size)) for k in range(size)]
             return Axis(self.title, size, tuple(names))
         if not self.lent and size not in (None, len(names)):
             cause = f"there are {len(names)} labels, but {self.title} number {size}. Name them."
@@ -129,5 +143,5 @@ def names_in(labels: Sequence[str]) -> list[str]:
     for label in dict.fromkeys(labels):
         first.setdefault(folded(label), label)
     if all(whole(x) is not None for x in first):
-        return sorted(first, key=int)
+        return [x if "." in first[x] else first[x] for x in sorted(first, key=int)]
     return list(first.values())

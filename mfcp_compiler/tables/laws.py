@@ -109,8 +109,7 @@ def _by_label(m: Any, states: Sequence[str]) -> Any:
 def _state_in(label: Any, states: Axis) -> str:
     """S[65+] may be written S["65+"], or m[S[65+]]."""
     bare = re.sub(r"""["']|(?<=[\[,])\s+|\s+(?=[\],])""", "", text := str(label).strip())
-    spellings = (text, bare, *(x[2:-1] for x in (text, bare) if x.startswith("m[")))
-    return next((x for x in spellings if states.find(x) is not None), text)
+    return next((x for x in (text, bare) if states.find(x) is not None), text)
 
 
 def _floats(values: Any, what: str) -> np.ndarray:

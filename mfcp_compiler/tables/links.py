@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.tables.headers import TOP, has_values, headed, without_counter
+from mfcp_compiler.tables.headers import (
+    TOP,
+    detached,
+    has_values,
+    headed,
+    without_counter,
+    without_total,
+)
 from mfcp_compiler.tables.labels import Axis, folded, names_in
 from mfcp_compiler.tables.long_tables import ENDS, end_columns, located, require_distinct
 from mfcp_compiler.tables.sheet import Sheet
@@ -26,7 +33,10 @@ def read_links(sheet: Sheet, states: Axis | None, names: Sequence[str | None]) -
     """`names` are those of the two columns of ends. A link from a state to itself moves nothing."""
     sheet = _headed(sheet, states, names)
     ends = end_columns(sheet, names)
+    sheet = sheet if all(sheet.cells[-1, ends]) else without_total(sheet)
     cells = sheet.cells[:, ends]
+    if (tail := detached(sheet)) and set(cells[tail:].flat).isdisjoint(cells[:tail].flat):
+        raise sheet.error(tail, "this may be a link or a note. Remove it, or the blank line above.")
     if states is None:
         found = tuple(names_in([x for x in cells.flat if x]))
         states = Axis("the states", len(found), found)
@@ -37,9 +47,9 @@ def read_links(sheet: Sheet, states: Axis | None, names: Sequence[str | None]) -
     if not len(rows):
         raise sheet.error(0, "no link joins two states, so nothing can move.")
     order = np.argsort(codes[rows])
-    numeric = [k for k in without_counter(sheet) if k in sheet.numeric and k not in ends]
+    others = [k for k in without_counter(sheet) if k not in ends]
     columns: dict[str, np.ndarray | str] = {}
-    for k in numeric if sheet.header else ():
+    for k in others if sheet.header else ():
         name = re.sub(r"\W+", "_", sheet.header[k]).strip("_")
         try:
             if name in columns:
@@ -50,15 +60,16 @@ def read_links(sheet: Sheet, states: Axis | None, names: Sequence[str | None]) -
     columns = {name: x for name, x in columns.items() if name.isidentifier()}
     what = f"{len(rows):,} links from the column {sheet.title(ends[0])} to {sheet.title(ends[1])}"
     what += f", less {loops} from a state to itself" if (loops := len(sheet) - len(rows)) else ""
-    what += f"; on them: {', '.join(columns)}" if columns else ""
-    summary = Summary((len(rows), len(columns)), what, (states.names,) * bool(states.names))
+    usable = [name for name, x in columns.items() if not isinstance(x, str)]
+    what += f"; on them: {', '.join(usable)}" if usable else ""
+    summary = Summary((len(rows), len(usable)), what, (states.names,) * bool(states.names))
     return Links(states.names, places[rows[order]], columns, summary)
 
 
 def _headed(sheet: Sheet, states: Axis | None, names: Sequence[str | None]) -> Sheet:
     """With no number in the file, only its words can show whether the first row is a link."""
     wide = (sheet.cells[:TOP] != "").sum(axis=1) > 1
-    if sheet.header or (wide.any() and has_values(sheet.cells[:TOP][wide][-1])):
+    if sheet.header or 3 * sum(map(has_values, sheet.cells[:TOP][wide])) >= wide.sum() > 0:
         return headed(sheet, names)
     wanted = {folded(x) for x in names if x is not None}
     for k, row in enumerate(sheet.cells[:TOP]):

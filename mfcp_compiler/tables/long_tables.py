@@ -1,6 +1,7 @@
 """An array from a long table, such as `from,to,value`: one entry a row."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,30 +15,39 @@ from mfcp_compiler.tables.headers import (
 )
 from mfcp_compiler.tables.labels import Axis, folded, whole
 from mfcp_compiler.tables.matrices import Subscript
+from mfcp_compiler.tables.numerals import is_missing
 from mfcp_compiler.tables.sheet import Sheet
 from mfcp_compiler.tables.summary import Summary
 
-ENDS = (("from", "to"), ("source", "target"), ("origin", "destination"), ("i", "j"), ("row", "col"))
+ENDS = (("from", "to"), ("source", "target"), ("origin", "destination"))
+_SHORT_ENDS = (("i", "j"), ("row", "col"), ("o", "d"), ("u", "v"), ("src", "dst"), ("var1", "var2"))
 MOST_ENTRIES = 25_000_000
 
 
 def end_columns(sheet: Sheet, names: Sequence[str | None], count: int = 2) -> list[int]:
-    """Those that are named, and for the others the first columns. `to,from` is turned round."""
+    """Those that are named, or headed as `from` and `to` are, or else the first."""
+    header = list(map(folded, sheet.header))
+    known = next((ends for ends in ENDS if set(ends) <= set(header)), None)
+    names = known if known and count == 2 and not any(names) else names
     given = [None if name is None else column_named(sheet, name) for name in names]
     given += [None] * (count - len(given))
     rest = [k for k in without_counter(sheet) if k not in given]
     if len(rest) < given.count(None):
         raise sheet.error(None, f"{count} columns of labels are due.")
     ends = [rest.pop(0) if k is None else k for k in given]
-    return ends[::-1] if not any(names) and _words(sheet, ends[::-1]) in ENDS else ends
+    return ends[::-1] if not any(names) and _head_ends(sheet, ends[::-1]) else ends
 
 
 def is_long(sheet: Sheet, over: Sequence[Subscript]) -> bool:
     """Whether a headed sheet has two columns of labels, and is not the matrix that is due."""
     columns = without_counter(sheet)
+    if len(columns) > 2 and any(set(x) <= set(map(folded, sheet.header)) for x in ENDS):
+        return not over[1].axis().matches(sheet.header)
     if len(columns) < 3 or not all(_holds_labels(sheet, k) for k in columns[:2]):
         return False
-    if any(_words(sheet, ends) in ENDS for ends in (columns[:2], columns[1::-1])):
+    if over[1].axis().matches(sheet.header) == over[1].size:
+        return False
+    if _head_ends(sheet, columns[:2]) or _head_ends(sheet, columns[1::-1]):
         return True
     rows, across = (x.size for x in over)
     if columns[1] not in sheet.numeric:
@@ -75,6 +85,9 @@ def located(sheet: Sheet, cells: np.ndarray, axes: Sequence[Axis]) -> np.ndarray
     """The place of each label, (rows, len(axes)). Columns of one range are read together."""
     if (blank := (cells == "").any(axis=1)).any():
         raise sheet.error(int(blank.argmax()), "a label is missing.")
+    words = [x for x in set(cells.flat) if whole(x) is None]
+    if len(words) == 1 and is_missing(words[0]):
+        raise sheet.error(int((cells == words[0]).any(axis=1).argmax()), "a label is missing.")
     places = np.empty(cells.shape, int)
     for axis in dict.fromkeys(axes):
         columns = [k for k, other in enumerate(axes) if other is axis]
@@ -91,8 +104,12 @@ def require_distinct(sheet: Sheet, cells: np.ndarray, codes: np.ndarray) -> None
         raise sheet.error(row, f"{', '.join(cells[row])} was given on line {earlier} already.")
 
 
-def _words(sheet: Sheet, columns: Sequence[int]) -> tuple[str, ...]:
-    return tuple(folded(sheet.header[k]) for k in columns) if sheet.header else ()
+def _head_ends(sheet: Sheet, columns: Sequence[int]) -> bool:
+    """Whether two columns are headed as `from_zone` and `to_zone` are."""
+    if not sheet.header or len(columns) != 2:
+        return False
+    one, other = (re.split(r"[\W_]+", folded(sheet.header[k])) for k in columns)
+    return any(a in one and b in other for a, b in (*ENDS, *_SHORT_ENDS))
 
 
 def _holds_labels(sheet: Sheet, column: int) -> bool:

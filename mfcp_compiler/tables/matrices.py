@@ -40,7 +40,7 @@ class _Side(NamedTuple):
 
 def read_list(sheet: Sheet, over: Subscript, column: str | None) -> tuple[np.ndarray, Summary]:
     """One column, or one row."""
-    sheet = without_total(headed(sheet, [column], over.size), over.axis())
+    sheet = without_total(headed(sheet, [column], over.size, over.axis()), over.axis())
     if column is None and len(sheet) == 2 < len(sheet.filled) == over.size:
         sheet = sheet.under(0, 1) if are_counted(list(sheet.cells[0, sheet.filled])) else sheet
     if column is None and len(sheet) == 1 and over.size != 1:
@@ -57,7 +57,7 @@ def read_list(sheet: Sheet, over: Subscript, column: str | None) -> tuple[np.nda
 
 def read_matrix(sheet: Sheet, over: Sequence[Subscript]) -> tuple[np.ndarray, Summary]:
     """If rows and columns have one range, those without labels follow the others."""
-    sheet = without_total(headed(sheet, rows=over[0].size), over[0].axis())
+    sheet = without_total(headed(sheet, (), over[0].size, over[1].axis()), over[0].axis())
     columns = _value_columns(sheet, over[1])
     values = sheet.numbers(columns)
     rows = _down(sheet, columns, over[0])
@@ -105,17 +105,16 @@ def _value_columns(sheet: Sheet, over: Subscript) -> list[int]:
 def _are_labels(sheet: Sheet, column: int, over: Subscript) -> bool:
     """Of a column of numbers that is one too many: 2, 0, 1, or 0, 5, 10, 15+."""
     cells = sheet.cells[:, column].tolist()
-    if sheet.header and not sheet.header[column]:
+    if (sheet.header and not sheet.header[column]) or over.axis(cells).matches(cells) == len(cells):
         return True
     numbers = [whole(x) for x in cells if is_value(x)]
     if None in numbers or len(set(cells)) < len(cells) or not all(cells):
         return False
-    is_named = over.axis(cells).matches(cells) == len(cells)
     is_beside_names = column + 1 in sheet.filled and column + 1 not in sheet.numeric
     is_repeated = set(map(folded, cells)) <= set(map(folded, sheet.header))
     is_first = column == sheet.filled[0] or not sheet.header or not sheet.header[column - 1]
     is_counted = are_counted(cells) or (len(numbers) == len(cells) - 1 > 1)
-    return is_named or is_beside_names or is_repeated or (is_first and is_counted)
+    return is_beside_names or is_repeated or (is_first and is_counted)
 
 
 def _down(sheet: Sheet, values: Sequence[int], over: Subscript) -> _Side:
@@ -127,9 +126,10 @@ def _down(sheet: Sheet, values: Sequence[int], over: Subscript) -> _Side:
         axis, is_text = over.axis(cells), k not in sheet.numeric
         is_leading = k < values[0] and (is_text or _are_labels(sheet, k, over))
         is_key = is_leading and all(cells) and len(set(cells)) == len(cells)
-        named = axis.matches(cells) if is_text or is_leading or k == sheet.filled[0] else 0
+        named: float = axis.matches(cells) if is_text or is_leading or k == sheet.filled[0] else 0
         is_counter = k == sheet.filled[0] and cells in _counters(len(cells))
         shuffles = is_key and not axis.names and not is_counter and are_counted(cells)
+        named -= bool(named and is_counter and sheet.header and not sheet.header[k]) / 2
         return named, shuffles, is_key * header.matches(cells), is_key and is_text, is_key
 
     merits = {k: merit(k) for k in sheet.filled if k not in values}
@@ -137,6 +137,10 @@ def _down(sheet: Sheet, values: Sequence[int], over: Subscript) -> _Side:
     if best is None or not any(merits[best]):
         return _Side([], over.axis(), None)
     labels = sheet.cells[:, best].tolist()
+    for k in (k for k, x in merits.items() if x[0] == merits[best][0] == len(labels)):
+        if list(map(folded, sheet.cells[:, k])) != list(map(folded, labels)):
+            both = f"the columns {sheet.title(best)} and {sheet.title(k)}"
+            raise sheet.error(None, f"{both} both label the rows, and they differ. Remove one.")
     with by_line(sheet):
         return _Side(labels, axis := over.axis(labels), axis.order(labels))
 
@@ -161,7 +165,7 @@ def _require_size(sheet: Sheet, count: int, over: Subscript, what: str) -> None:
     if over.size not in (None, count):
         where = f"from here to line {sheet.lines[-1]}" if len(sheet) > 1 else "here"
         title = over.axis().title
-        raise sheet.error(0, f"{where} there are {count} {what}, but {title} number {over.size}.")
+        raise sheet.error(0, f"{where} the {what} number {count}, but {title} {over.size}.")
 
 
 def _arranged(

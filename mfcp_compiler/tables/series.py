@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfcp_compiler.tables.dates import are_dates, read_dates
+from mfcp_compiler.tables.dates import CLOCK, are_dates, read_dates
 from mfcp_compiler.tables.headers import (
     by_line,
     column_named,
@@ -38,7 +38,7 @@ def read_series(sheet: Sheet, time: str | None = None, column: str | None = None
     chosen = None if column is None else column_named(sheet, column)
     clock = _time_column(sheet, chosen) if time is None else column_named(sheet, time)
     if chosen is None:
-        others = [k for k in without_counter(sheet) if k != clock]
+        others = [k for k in without_counter(sheet) if k not in (clock, _hours(sheet))]
         chosen = only_column(sheet, [k for k in others if k in sheet.numeric] or others, "column")
     times, values = _times(sheet, clock), sheet.numbers([chosen])[:, 0]
     order = np.argsort(times)
@@ -60,9 +60,18 @@ def _time_column(sheet: Sheet, chosen: int | None) -> int:
     return (counted if len(counted) > (chosen is None) else columns)[0]
 
 
+def _hours(sheet: Sheet) -> int | None:
+    """The column of times of day, which go with the dates in another."""
+    return next(
+        (k for k in sheet.filled if re.fullmatch(CLOCK, f" {sheet.cells[0, k]}", re.I)), None
+    )
+
+
 def _times(sheet: Sheet, column: int) -> np.ndarray:
     """Dates may come in any order. Numbers that neither rise nor fall are likely no times."""
     cells = sheet.cells[:, column]
+    if (hours := _hours(sheet)) not in (None, column):
+        cells = cells + " " + sheet.cells[:, hours]
     if are_dates(cells.tolist()) or column not in sheet.numeric:
         with by_line(sheet):
             times = read_dates(cells.tolist())

@@ -19,6 +19,9 @@ from mfcp_compiler.tables.numerals import Notation, is_missing, is_numeral
 
 CSV_BYTES = 2**28
 _COMMENT = re.compile("#|```")
+_NOTE = re.compile(
+    r"[*©]|(data )?(sources?|notes?|quelle|fuente|(last )?updated) ?:", re.IGNORECASE
+)
 _SAMPLE = 100
 
 
@@ -163,6 +166,9 @@ def _parsed(name: str, text: str, delimiter: str) -> Sheet:
 def _without_comments(sheet: Sheet) -> Sheet:
     """Those above the numbers stay, as titles: numpy.savetxt writes its header as one."""
     kept = np.array([not _COMMENT.match(x) or is_missing(x) for x in sheet.cells[:, 0]])
+    if not kept.all():
+        labels = set(sheet.cells[kept, 1:].flat)
+        kept |= [x in labels for x in sheet.cells[:, 0]]
     for k, row in enumerate(sheet.cells):
         if kept[k] and (any(map(is_value, row)) or k > _SAMPLE):
             break
@@ -178,6 +184,9 @@ def _without_comments(sheet: Sheet) -> Sheet:
 def _without_notes(sheet: Sheet) -> Sheet:
     wide = np.flatnonzero((sheet.cells[:, 1:] != "").any(axis=1))
     end = len(sheet)
-    while len(wide) and end > wide[-1] + 1 and not is_value(sheet.cells[end - 1, 0]):
+    while end > 1 and not is_value(first := sheet.cells[end - 1, 0]):
+        is_alone = len(wide) and not any(sheet.cells[end - 1, 1:])
+        if not (is_alone or _NOTE.match(first)):
+            break
         end -= 1
     return sheet[:end]

@@ -155,7 +155,7 @@ def _misfit(model: Model, phi: ValueFunction, typical: Array, t: Array, m: Array
     def one(t: Array, m: Array) -> Array:
         value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(t, m)
         here = hjb.respond(model, t, m, p)
-        residual = rate - model.discount * value + here.drift @ p + here.cost
+        residual = hjb.residual(model, value, rate, p, here.drift, here.cost)
         pace = 1 / (model.horizon - t) + model.discount + 3 * jnp.abs(here.drift).sum()
         return jnp.abs(residual) / pace / (jnp.abs(value) + typical)
 

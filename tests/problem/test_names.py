@@ -46,7 +46,7 @@ def test_names_mean_what_their_positions_do():
 
 def test_names_and_dates_are_stored_and_come_back_in_frames():
     model = restore(*store(mfcp.compile(mfcp.Problem.from_toml(AGES))))
-    assert "I[65+], S[65+]" in as_text(model)
+    assert "I[65+], S[65+]" in as_text(model) and 'k == "young"' in as_text(model)
     flow = mfcp.simulate(model, model.idle, initial='S["65+"]=0.5,i[young]=0.5')
     frame = flow.to_frame()
     states = ["m[S[young]]", "m[S[65+]]", "m[I[young]]", "m[I[65+]]"]
@@ -104,6 +104,10 @@ def test_states_take_a_files_labels(tmp_path, text):
         ("B A\nA C\n", {}),
         ("\ufeffRoads;;\r\nu;v;km\r\nB;A;1,5\r\na;C;2\r\nC;C;0\r\n", {}),
         (",source,target,note\n0,B,A,x\n1,A,C,\n", {}),
+        ("from,to,km\nB,A,\nA,C,2\nTotal,,2\n", {}),
+        ("from,to\nB,A\nA,C\n\nSource: us, 2021\n", {}),
+        ("link_id,u,v,km\n1,B,A,1\n2,A,C,2\n", {}),
+        ("km,to,from\n1,A,B\n2,C,A\n", {}),
         ("km,head,tail\n1,A,B\n2,C,A\n", {"from": "tail", "to": "head"}),
     ],
 )
@@ -119,6 +123,8 @@ def test_states_are_the_ends_as_they_first_appear(tmp_path, text, ends):
         ("from,to\nA,B\nB,X\n", {"states": ["A", "B"]}, ":3: the label 'X' is not among"),
         ("from,to,x\nA,B,1\nB,,2\n", {}, ":3: a label is missing"),
         ("from,to,x\nA,B,1\nB,A,\n", {"f": "Sum(x[i, j], j)"}, ":3: .*a number is missing"),
+        ("from,to\n1,2\n2,NA\n", {}, ":3: a label is missing"),
+        ("from,to\nA,B\nB,A\nB,C\n\nSurvey, 2021\n", {}, ":6: this may be a link or a note"),
         ("u,v\nA,B\nB,A\n", {}, ":1: this may be a header or a link"),
     ],
 )
@@ -140,6 +146,10 @@ def test_a_column_of_links_is_the_matrix_that_is_0_off_the_edges(tmp_path, d):
     point = 0.5, rng.dirichlet(np.ones(d)), rng.normal(size=d)
     one, other = (float(mfcp.compile(problem).hamiltonian(*point)) for problem in problems)
     assert one == pytest.approx(other, rel=1e-12)
+
+
+def test_a_label_that_looks_like_a_comment_is_kept(tmp_path):
+    assert len(linked(tmp_path, "from,to,x\nA,#3,1\n#3,B,2\n#B,A,3\n").form.graph) == 2
 
 
 def test_sioux_from_its_list_of_links():

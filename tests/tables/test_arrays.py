@@ -44,6 +44,8 @@ def as_windows_saves_it(text):
         (TOWNS, ",0\nEast,30\nNorth,10.5\nSouth,20\n"),
         (["NA", "EU", "AS"], "EU,NA,AS\n20,10.5,30\n"),
         (["NA", "EU", "AS"], "region,x\nEU,20\nNA,10.5\nAS,30\n"),
+        (TOWNS, "m[East],m[North],m[South]\n30,10.5,20\n"),
+        (3, "m[2],m[0],m[1]\n30,10.5,20\n"),
         (3, "state,price\n2,30\n0,10.5\n1,20\n"),
         (3, "3;30\n1;10,5\n2;20\n"),
         (3, "2,0,1\n30,10.5,20\n"),
@@ -78,6 +80,7 @@ def test_a_list(read, states, text, saved):
         (3, "p,q,r,note\n1.5,2,3,fine\n4,5,6,\n7,8,9,\n"),
         (TOWNS, ",south,east,north\nEAST,8,9,7\nNORTH,2,3,1.5\nSOUTH,5,6,4\n"),
         (TOWNS, "East,North,South\n9,7,8\n3,1.5,2\n6,4,5\n"),
+        (["0-4", "5-14", "65+"], ",X65.,X0.4,X5.14\n5-14,6,4,5\n0-4,3,1.5,2\n65+,9,7,8\n"),
         (TOWNS, "East,9,7,8\nNorth,3,1.5,2\nSouth,6,4,5\n"),
         (TOWNS, "id,name,East,North,South\nE,East,9,7,8\nN,North,3,1.5,2\nS,South,6,4,5\n"),
     ],
@@ -93,6 +96,9 @@ def test_a_matrix(read, states, text, saved):
         (TOWNS, "to;from;value\nNorth;East;7\nSouth;North;2\nNorth;North;1,5\n", {}),
         (TOWNS, "East,North,7\nNorth,South,2\nNorth,North,1.5\n", {}),
         (3, "from,to,value\n2,0,7\n0,1,2\n0,0,1.5\n", {}),
+        (3, "O,D,trips\n3,1,7\n1,2,2\n1,1,1.5\n", {}),
+        (3, "to_zone,from_zone,x\n0,2,7\n1,0,2\n0,0,1.5\n", {}),
+        (3, "value,from,to\n7,2,0\n2,0,1\n1.5,0,0\n", {}),
         (3, ",i,j,x\n0,3,1,7\n1,1,2,2\n2,1,1,1.5\n", {}),
         (3, "a,b,x\n2,0,7\n0,1,2\n0,0,1.5\n1,1,0\n2,2,0\n", {}),
         (3, "b,x,a,y\n0,7,2,1\n1,2,0,1\n0,1.5,0,1\n", {"from": "a", "to": "b", "column": "X"}),
@@ -105,6 +111,19 @@ def test_a_long_table(read, states, text, keys):
 def test_one_column_of_a_wider_file(read):
     text = "town,staff,Beds\nEast,3,30\nNorth,NA,10\nSouth,1,20\n"
     assert read(text, TOWNS, "c[k]", column="beds") == [10, 20, 30]
+
+
+@pytest.mark.parametrize("text", [",zone,c\n1,3,30\n2,1,10\n3,2,20\n", "3,1,2\n30,10,20\n"])
+def test_members_that_are_called_by_numbers(tmp_path, text):
+    (path := tmp_path / "c.csv").write_text(text)
+    keys = {"index": {"k": [1, 2, 3]}, "parameters": {"c": {"file": path}}}
+    problem = Problem(states=2, T=1, M=1, f="Sum(c[k], k)", **keys)
+    assert problem.form.parameters["c"].tolist() == [10, 20, 30]
+
+
+def test_numbers_that_may_count_from_0_or_from_1_are_refused(read):
+    with pytest.raises(ProblemError, match="from 0 or from 1"):
+        read("from,to,x\n1,2,5\n2,1,6\n", 3, "c[i, k]")
 
 
 def test_columns_that_are_picked_by_number_keep_their_order(read):
@@ -126,7 +145,7 @@ def test_columns_that_are_picked_by_number_keep_their_order(read):
         (
             "c\n1\n2\n",
             "c[k]",
-            ":2: from here to line 3 there are 2 values, but the states number 3",
+            ":2: from here to line 3 the values number 2, but the states 3",
         ),
         ('"",x,y,z\nx,NA,NA,NA\ny,1,2,3\nz,1,2,3\n', "c[i, k]", ":2: .*a number is missing"),
         ("1,2x,3\n4,5,6\n7,8,9\n", "c[i, k]", ":1: in column 2, '2x' is not a number"),
@@ -135,7 +154,10 @@ def test_columns_that_are_picked_by_number_keep_their_order(read):
         ("from,to,x\nNorth,East,1\nnorth,east,2\n", "c[i, k]", ":3: .* on line 2 already"),
         ("from,to,x\nNorth,East,1\nNorth,Esat,2\n", "c[i, k]", ":3: .*Did you mean 'East'"),
         ('"two\nlines",x\nNorth,1\nWest,2\n', "c[k]", ":4: the label 'West'"),
-        ("left,right\n", "c[k]", ":1: there is no row of numbers"),
+        ("from,to,x\nNorth,East,NA\nEast,South,2\n", "c[i, k]", ":2: .*a number is missing"),
+        ("North,East,<5\nEast,South,2\nEast,North,2\n", "c[i, k]", ":1: .*'<5' is not a number"),
+        ("n,x\nNorth,1*\nEast,2\nSouth,3\n", "c[k]", ":2: .*'1.' is not a number"),
+        ("left,right\n", "c[k]", ":1: there is no row of plain numbers"),
     ],
 )
 def test_a_fault_is_refused_with_its_file_and_line(read, text, use, message):

@@ -60,6 +60,8 @@ def test_dates_count_in_days(read, dates, order):
         ("cases,jour\n7,0\n9,10\n", {"time": "jour"}),
         ("date,cases,deaths\n2021-05-03,7,1\n2021-05-13,9,\n", {"column": "Cases"}),
         ("Datum;Fälle\n01.05.2021;7,0\n11.05.2021;9\n", {}),
+        ("Date,Time,x\n2021-05-02,24:00,7\n2021-05-13,00:00,9\n", {}),
+        ("id,Tag,x\n1,0,7\n2,10,9\n", {}),
         ("region,date,x\nA,2021-05-03,7\nA,2021-05-13,9\n", {}),
     ],
 )

@@ -117,7 +117,7 @@ class _Data:
             over = [any_range(names)] * (1 if is_list else 2)
         if is_list:
             return read_list(sheet, over[0], column)
-        table = headed(sheet, [*ends, column])
+        table = headed(sheet, [*ends, column], over[0].size, over[1].axis())
         if any(ends) or column is not None or len(over) > 2 or is_long(table, over):
             return read_long(table, over, ends[: len(over)], column)
         return read_matrix(sheet, over)

@@ -40,7 +40,8 @@ def headed(
     words = [len(set(row[body.filled]) - {""}) for row in sheet.cells[:first]]
     best = max(range(first), key=lambda k: (words[k], k), default=None)
     is_full = best is not None and words[best] >= max(2, len(body.filled) - 1)
-    is_named = across and across.names and across.matches(body.cells[0].tolist()) == across.size
+    last = [x for x in body.cells[0] if x][-len(across.names) :] if across and across.names else []
+    is_named = across and last and across.matches(last) == across.size
     may_be_header = not is_full and len(body) not in (1, rows)
     if may_be_header and (is_named or _is_header_of_numbers(body, rows)):
         return body.under(0, 1)

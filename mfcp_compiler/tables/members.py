@@ -84,7 +84,9 @@ def _headed_words(sheet: Sheet, key: str, column: str | None) -> tuple[Sheet, tu
         if folded(column) in map(folded, row) if column else is_known and (k == 0 or len(row) > 1):
             return sheet.under(k, k + 1), ()
     first, *rest = sheet.cells[:, sheet.filled[0]]
-    if column or (rest and first.islower() and all(x[:1].isupper() for x in rest)):
+    if column or (
+        rest and (first.islower() or first == "0") and all(x[:1].isupper() for x in rest)
+    ):
         return sheet.under(0, 1), ()
     doubt = (
         f"{sheet.name}:{sheet.lines[0]}: '{first}' is taken as a name. If it is a header, give "

@@ -81,6 +81,7 @@ def test_a_list(read, states, text, saved):
         (TOWNS, ",south,east,north\nEAST,8,9,7\nNORTH,2,3,1.5\nSOUTH,5,6,4\n"),
         (TOWNS, "East,North,South\n9,7,8\n3,1.5,2\n6,4,5\n"),
         (["0-4", "5-14", "65+"], ",X65.,X0.4,X5.14\n5-14,6,4,5\n0-4,3,1.5,2\n65+,9,7,8\n"),
+        (["0", "1", "x"], '"x","0","1"\n"x",9,7,8\n"0",3,1.5,2\n"1",6,4,5\n'),
         (TOWNS, "East,9,7,8\nNorth,3,1.5,2\nSouth,6,4,5\n"),
         (TOWNS, "id,name,East,North,South\nE,East,9,7,8\nN,North,3,1.5,2\nS,South,6,4,5\n"),
     ],

@@ -96,7 +96,7 @@ def follow(
 
     A policy that is a `jax.tree_util.Partial` is compiled once for all values of its arguments.
     While it chatters the tolerance is loosened, to keep the steps to some thousands times
-    `patience`. The error then comes from a second, coarser flow.
+    `patience`. The error then comes from a second flow, with a quarter of the steps.
     """
     t, law = checked_start(model, t, m)
     policy = policy if isinstance(policy, Partial) else Partial(policy)
@@ -104,7 +104,7 @@ def follow(
     flow, reached = _integrate(model, policy, law, stops, tolerance, patience)
     if reached == tolerance or np.isnan(flow.cost):
         return flow
-    coarse, _ = _integrate(model, policy, law, stops, 4 * reached, patience)
+    coarse, _ = _integrate(model, policy, law, stops, 4 * tolerance, patience / 4)
     return replace(
         flow,
         error=max(2 * abs(flow.cost - coarse.cost), flow.error / 10),
@@ -162,7 +162,7 @@ class _Pace:
 
 
 def _integrate(
-    model: Model, policy: Partial, m: np.ndarray, stops: np.ndarray, asked: float, patience: int
+    model: Model, policy: Partial, m: np.ndarray, stops: np.ndarray, asked: float, patience: float
 ) -> tuple[Flow, float]:
     """The flow from the first of the stops, and the loosest tolerance that it needed."""
     names, d, start = term_names(model), model.size, float(stops[0])

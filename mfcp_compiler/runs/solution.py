@@ -49,7 +49,8 @@ class Solution:
     @cached_property
     def network(self) -> ValueFunction:
         """The value, gradient and control at one point, in pure JAX and unchecked."""
-        return value_function(self.model, self.checkpoint)
+        with jax.ensure_compile_time_eval():  # it may first be asked for under `jit`
+            return value_function(self.model, self.checkpoint)
 
     @cached_property
     def region(self) -> Region:

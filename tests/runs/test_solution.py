@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -34,6 +35,12 @@ def test_a_batch_of_many_chunks_agrees_with_single_points(solution):
         assert isinstance(solution.value(t[k], m[k]), float)
         assert value[k] == pytest.approx(solution.value(t[k], m[k]), rel=1e-12)
         np.testing.assert_allclose(controls["a"][k], solution.rates(t[k], m[k]), atol=1e-12)
+
+
+def test_the_network_may_first_be_asked_for_under_jit():
+    fresh, m = mfcp.load_run(FIXTURE), np.array([0.8, 0.2])
+    traced = jax.jit(lambda m: fresh.network.value(0.2, m))(m)
+    assert fresh.value(0.2, m) == pytest.approx(float(traced))
 
 
 def test_the_gradient_is_the_values_and_the_rates_are_the_gradients(solution):

@@ -39,7 +39,7 @@ class Moments(NamedTuple):
 
 class Sgd:
     dtype, updates, learning_rate, batches = np.float64, 1, 1e-2, (256, 2048)
-    replay, youth = 6144, 0.7
+    replay, youth, most_reuse = 6144, 0.7, np.inf
 
     def initial_memory(self, weights: Weights) -> Any:
         return {}
@@ -68,6 +68,7 @@ class Adam:
     """Whether this is SOAP. Its gradients have length 1, so that no outlier fills its memory."""
     replay: int = Sgd.replay
     youth: float = Sgd.youth
+    most_reuse: float = Sgd.most_reuse
 
     def initial_memory(self, weights: Weights) -> Any:
         def side(n: int) -> Side | None:

@@ -31,6 +31,7 @@ class GaussNewton:
 
     dtype, updates, learning_rate, batches = np.float64, 1, 0.4, (384, 1024)
     replay, youth = 40_000, 0.4  # it meets each batch nearly exactly, so they must differ widely
+    most_reuse = 4.0
 
     def initial_memory(self, weights: Weights) -> Any:
         return jax.tree.map(np.zeros_like, weights)

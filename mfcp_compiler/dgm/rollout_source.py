@@ -47,6 +47,8 @@ OUTSTANDING = 12
 """A gap counts as wide only if it is this many times the mean."""
 REUSE = 4
 """If a node would be fitted more often than this, the second core helps with rollouts."""
+GROUPS = 3
+"""Of chains, where it does."""
 MOST_BUFFERED = 2**20
 """Numbers in the laws of a replay buffer that is longer than two chunks."""
 GPU_CHAINS = 256
@@ -90,8 +92,9 @@ class Rollouts:
         )
         work = cost(NODES * 3e5 + nodes * each, launches=NODES * 130)
         longest = min(64, (context.settings.steps or 10**9) // FEWEST_CHUNKS)
+        longest = int(min(longest, optimiser.most_reuse * GROUPS * nodes / points))
         self.chunk_steps = max(2, min(round(work / step), longest))
-        groups = 1 if on_accelerator() or self.chunk_steps * points <= REUSE * nodes else 3
+        groups = 1 if on_accelerator() or self.chunk_steps * points <= REUSE * nodes else GROUPS
         self.operations = groups * work
         self.gap_starts = gap_starts(model, scales, self.chains, ORDINARY / work * NODES)
         roller = Roller(model, scales, keeps)

@@ -40,6 +40,8 @@ class Optimiser(Protocol):
     """The usual size on a processor, and on a GPU."""
     replay: int
     """How many of the latest nodes of rollouts its batches are drawn from."""
+    most_reuse: float
+    """How often a node may be fitted, however dear rollouts are."""
     youth: float
     """A node's odds fall with this power of its age, since rollouts run together."""
 

@@ -66,12 +66,11 @@ def read_matrix(sheet: Sheet, over: Sequence[Subscript]) -> tuple[np.ndarray, Su
     _require_size(sheet, len(columns), over[1], "columns of numbers")
     is_known = over[0].size and over[1].size
     is_alike = rows.axis.names == across.axis.names if is_known else over[0] == over[1]
-    if (
-        len(sheet) == len(columns)
-        and is_alike
-        and (is_known or not (rows.labels and across.labels))
-    ):
-        places = across.places if rows.places is None else rows.places
+    is_alike &= len(sheet) == len(columns) and bool(is_known or not (rows.labels and across.labels))
+    if is_alike:
+        is_worded = across.places is not None and not are_counted(across.labels)
+        is_counter = is_worded and not rows.axis.names and rows.labels in _counters(len(sheet))
+        places = across.places if rows.places is None or is_counter else rows.places
         rows = rows._replace(places=places)
         across = across._replace(places=places if across.places is None else across.places)
     return _arranged(sheet, values, [rows, across], "a {} x {} matrix".format(*values.shape))

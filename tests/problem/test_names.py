@@ -12,7 +12,7 @@ from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.presentation import as_text
 from mfcp_compiler.tables import checked_laws
 
-DATA = Path(__file__).parents[2] / "problems" / "data"
+LINKS = Path(__file__).parent / "sioux_links.csv"
 AGES = """
 states = ["S[k]", "I[k]"]
 T = 4
@@ -155,7 +155,7 @@ def test_a_label_that_looks_like_a_comment_is_kept(tmp_path):
 def test_sioux_from_its_list_of_links():
     keys = dict(mfcp.load("sioux").keys)
     del keys["states"]
-    keys |= {"edges": {"file": DATA / "sioux_links.csv"}, "g": '10 * (i != "10")'}
+    keys |= {"edges": {"file": LINKS}, "g": '10 * (i != "10")'}
     keys["f"] = keys["f"].replace("minutes", "free_flow_time")
     problem = mfcp.Problem(**keys | {"parameters": {"trips": keys["parameters"]["trips"]}})
     assert problem.states == tuple(map(str, range(1, 25)))

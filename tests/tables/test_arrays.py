@@ -168,7 +168,9 @@ def test_a_fault_is_refused_with_its_file_and_line(read, text, use, message):
 
 def test_with_no_names_later_files_follow_the_labels_of_the_first():
     one, other = pd.Series({"x": 1, "y": 2}), pd.Series({"y": 4, "x": 3})
-    problem = Problem(states=2, T=1, M=1, f="b[i] * c[i]", parameters={"b": one, "c": other})
+    parameters = {"b": one, "c": other, "e": pd.DataFrame([[8, 7], [6, 5]], columns=["y", "x"])}
+    problem = Problem(states=2, T=1, M=1, f="b[i] * c[i] * e[i, i]", parameters=parameters)
+    assert problem.form.parameters["e"].tolist() == [[5, 6], [7, 8]]
     assert problem.form.parameters["c"].tolist() == [3, 4]
 
 

@@ -164,8 +164,10 @@ class Names(ABC):
         """The ranges whose members have names. That of the states stands under "m"."""
         used = set(self.used)
         lists = [k for k, x in self.source.at("index").entries() if not np.isscalar(x.value)]
-        is_counted = np.isscalar(self.source.keys["states"])
-        axes = {k: self.axis(k) for k in [*lists, *["m"] * (not is_counted)]}
+        # While the size of an index is being worked out, the states have no labels yet.
+        is_sizing = any(k in self._pending for k, _ in self.source.at("index").entries())
+        has_labels = not (is_sizing or np.isscalar(self.source.keys["states"]))
+        axes = {k: self.axis(k) for k in [*lists, *["m"] * has_labels]}
         self.used = used
         return axes
 

@@ -167,3 +167,9 @@ def test_sioux_from_its_list_of_links():
     m, p = rng.dirichlet(np.ones(24)), 9 * rng.normal(size=24)
     one, other = ([x.hamiltonian(1.0, m, p), x.terminal_cost(m)] for x in models)
     np.testing.assert_allclose(one, other, rtol=1e-12)
+
+
+def test_the_size_of_an_index_may_be_an_entry_of_a_list():
+    keys = {"index": {"k": "sizes[1]"}, "parameters": {"sizes": [5, 2]}}
+    problem = mfcp.Problem(states=["S[k]", "R"], T=1, rates={"S[k] -> R": 1}, **keys)
+    assert problem.states == ("S[0]", "S[1]", "R")

@@ -19,7 +19,7 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort
-from mfcp_compiler.verify.starts import feedback
+from mfcp_compiler.verify.feedback import feedback
 
 KINDS = ("uniform", "face", "uniform", "vertex", "blend", "near", "face", "uniform")
 

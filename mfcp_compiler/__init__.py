@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.errors import Infeasible, ProblemError
 
 if TYPE_CHECKING:
     from mfcp_compiler.api import agents, plan, simulate, verify
@@ -26,6 +26,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DenseGraph",
+    "Infeasible",
     "Model",
     "Problem",
     "ProblemError",

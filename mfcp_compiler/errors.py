@@ -8,6 +8,10 @@ class ProblemError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
 
 
+class Infeasible(ProblemError):
+    """No flow from this start keeps the constraints, so V has no value there."""
+
+
 class EntryError(ProblemError):
     """A fault in one of many points, labels or dates, which a reader of files turns into a line."""
 

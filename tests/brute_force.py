@@ -18,7 +18,7 @@ def true_gain(model, t, m, z, u):
         weighted = formula if state is None else state * formula
         return evaluate(form, weighted, members, t=t, m=m, controls=controls)
 
-    moved = np.concatenate([[], *(flux(x.source, x.rate, x.members) for x in form.edges)])
+    moved = np.concatenate([[], *(flux(x.mover, x.rate, x.members) for x in form.edges)])
     paid = sum(flux(x.state, x.formula, x.members).sum() for x in form.running)
     return -moved @ np.asarray(model.graph.listed(z)) - paid
 
@@ -31,8 +31,7 @@ def assert_true_sup(model, points=2):
     @jax.jit
     @jax.value_and_grad
     def loss(u, t, m, z):
-        flux = graph.outgoing(model.rates(t, m, u) * z)
-        return jnp.sum(m * flux) + model.field(t, m, u).cost
+        return jnp.sum(graph.fluxes(m, model.rates(t, m, u)) * z) + model.field(t, m, u).cost
 
     def search(start, point):
         def flat(x):
@@ -43,7 +42,7 @@ def assert_true_sup(model, points=2):
         return -minimize(flat, start.ravel(), jac=True, bounds=bounds, options={"maxfun": 60}).fun
 
     for scale in np.geomspace(0.5, 8, points):
-        t, m = rng.uniform(0, model.horizon), rng.dirichlet(np.ones(model.size))
+        t, m = rng.uniform(0, model.end), rng.dirichlet(np.ones(model.size))
         point = t, m, scale * rng.normal(size=graph.shape)
         best = np.asarray(model.control_at_prices(*point))
         assert np.all((model.lower <= best) & (best <= model.upper))

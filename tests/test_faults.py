@@ -144,7 +144,9 @@ def test_a_trace_grows_as_fast_in_a_coarse_plan_as_in_a_flow():
     rates, initial = {"S -> I": "4 * m[I]", "S -> R": "u", "I -> R": 0.5}, {"S": 1, "I": 1e-12}
     model = compiled(states=["S", "I", "R"], rates=rates, initial=initial, **keys)
     idle = mfcp.simulate(model, model.idle)
-    assert replayed(model, idle, 8, 0.2).sweep.cost == pytest.approx(idle.cost, rel=1e-3)
+    assert replayed(model, 0, model.initial, idle, 8, 0.2).sweep.cost == pytest.approx(
+        idle.cost, rel=1e-3
+    )
 
 
 def test_a_root_that_is_steep_at_the_start_is_no_stall():

@@ -27,9 +27,24 @@ def round_counts(law: np.ndarray, agents: int) -> np.ndarray:
     return counts
 
 
+def require_agents(model: Model) -> None:
+    """N agents keep shared resources. Their number is fixed, and their flow is random."""
+    if model.is_open:
+        raise ProblemError("N agents cannot be an open population, whose number changes.")
+    for row in model.constraints.rows("cap", "budget", "target"):
+        kind = {"cap": "cap on the state", "target": "final target"}.get(
+            model.constraints.kinds[row], "budget"
+        )
+        raise ProblemError(
+            f"N agents cannot take the {kind} '{model.constraints.names[row]}', since their flow "
+            "is random. Of the constraints, they take only shared resources."
+        )
+
+
 def rounded_start(
     model: Model, agents: int, initial: np.ndarray | None, t: float
 ) -> tuple[float, np.ndarray]:
+    require_agents(model)
     t, law = checked_start(model, t, model.initial if initial is None else initial)
     return t, round_counts(law, agents)
 

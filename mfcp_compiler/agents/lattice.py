@@ -87,7 +87,7 @@ def _unpack(keys: list[bytes], d: int) -> np.ndarray:
 def _possible_jumps(model: Model, t: float, batch: int) -> Callable[[np.ndarray], np.ndarray]:
     """Counts (n, d) -> (n, E) bool, for n up to `batch`."""
     cuts = model.timeline.nodes(t)
-    times = np.union1d(np.linspace(t, model.horizon, 17), (cuts[1:] + cuts[:-1]) / 2)
+    times = np.union1d(np.linspace(t, model.end, 17), (cuts[1:] + cuts[:-1]) / 2)
     controls = _probe_controls(model)
 
     def possible(counts: np.ndarray) -> np.ndarray:

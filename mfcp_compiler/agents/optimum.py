@@ -86,11 +86,11 @@ def solve_agents(
     t, start = rounded_start(model, agents, initial, t)
     lattice = reachable(model, start, t)
     values = np.asarray(jax.jit(jax.vmap(model.terminal_cost))(lattice.counts / agents))
-    _require_finite(model, lattice, model.horizon, values)
+    _require_finite(model, lattice, model.end, values)
     slope = _slope(model, lattice)
     scale = _scale(model, t, slope, values)
     for end, begin in pairwise(model.timeline.nodes(t)[::-1]):
-        values = _sweep(slope, values, begin, end, scale, longest=model.horizon / 128)
+        values = _sweep(slope, values, begin, end, scale, longest=model.end / 128)
     return Optimum(agents, start, float(values[0]), len(values))
 
 
@@ -157,7 +157,7 @@ def _require_finite(model: Model, lattice: Lattice, t: float, values: np.ndarray
 
 def _scale(model: Model, t: float, slope: Slope, terminal: np.ndarray) -> float:
     """A rough size of V, in the problem's own units."""
-    span = model.horizon - t
+    span = model.end - t
     times = t + span * (np.arange(8) + 0.5) / 8
     running = np.mean([np.median(np.abs(slope(s, 0 * terminal))) for s in times])
     return float(np.abs(terminal).mean() + running * span / (1 + abs(model.discount) * span)) or 1.0

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from mfcp_compiler.agents.counts import intensities, place, rounded_start
 from mfcp_compiler.agents.thinning import BoundExceeded, Evaluate, Replicas, Sample
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.follow import admissible, term_names
+from mfcp_compiler.flow.follow import admissible
 from mfcp_compiler.model import Model, Policy
 from mfcp_compiler.model.columns import Columns, Tabular, point_columns
 
@@ -83,7 +83,7 @@ def simulate_agents(
     t, start = rounded_start(model, agents, initial, t)
     starts = np.tile(start, (_checked_replicas(model, agents, replicas), 1))
     # Recorded times crowd towards the start, where a stiff flow does most of its moving.
-    grid = t + (model.horizon - t) * np.linspace(0, 1, _RECORDED)[:-1] ** 2
+    grid = t + (model.end - t) * np.linspace(0, 1, _RECORDED)[:-1] ** 2
     stops = np.union1d(grid, model.timeline.nodes(t))
     rng = np.random.default_rng(seed)
     paths = _run(
@@ -91,10 +91,10 @@ def simulate_agents(
     )
     terminal = np.asarray(_terminal_costs(model, paths.laws[:, -1]))
     if not np.isfinite(terminal).all():
-        where = place(model, model.horizon, paths.counts[np.isfinite(terminal).argmin()])
+        where = place(model, model.end, paths.counts[np.isfinite(terminal).argmin()])
         raise ProblemError(f"the terminal cost is not finite at {where}.")
-    paid = dict(zip(term_names(model), paths.costs.T, strict=True))
-    paid["terminal"] = model.fading(model.horizon - t) * terminal
+    paid = dict(zip(model.term_names[:-1], paths.costs.T, strict=True))
+    paid["terminal"] = model.fading(model.end - t) * terminal
     return Simulation(model.states, start, stops, paths.laws, paid, model=model)
 
 

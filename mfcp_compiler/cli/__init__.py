@@ -14,7 +14,13 @@ from platformdirs import user_cache_path
 from typer.core import TyperGroup
 
 from mfcp_compiler import ProblemError, __version__
-from mfcp_compiler.cli import flow_commands, problem_commands, run_commands, train_command
+from mfcp_compiler.cli import (
+    flow_commands,
+    plan_command,
+    problem_commands,
+    run_commands,
+    train_command,
+)
 from mfcp_compiler.cli.cache import cache_compilations
 from mfcp_compiler.cli.printing import note
 
@@ -56,7 +62,7 @@ app.command()(problem_commands.check)
 app.command()(train_command.train)
 app.command("eval")(run_commands.evaluate)
 app.command()(run_commands.verify)
-app.command()(flow_commands.plan)
+app.command()(plan_command.plan)
 app.command()(flow_commands.simulate)
 app.command()(flow_commands.agents)
 app.command()(run_commands.report)

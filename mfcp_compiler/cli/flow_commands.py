@@ -1,18 +1,20 @@
-"""The commands that start from one law: plan, simulate and agents."""
+"""The commands that start from one law and follow it: simulate and agents."""
 
 import math
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import mfcp_compiler as mfcp
+from mfcp_compiler.cli.flow_lines import by_constraint, by_term, ends, figure
 from mfcp_compiler.cli.options import (
     AsJson,
     Csv,
     Initial,
+    Left,
     Overrides,
     Overwrite,
     Plot,
@@ -32,43 +34,11 @@ if TYPE_CHECKING:
     from mfcp_compiler.flow.follow import Flow
 
 
-def plan(
-    source: Source,
-    overrides: Overrides = None,
-    t: Time = 0.0,
-    initial: Initial = None,
-    csv: Csv = None,
-    plot: Plot = None,
-    overwrite: Overwrite = False,
-    as_json: AsJson = False,
-) -> None:
-    """Find the optimal flow from one start, with no network."""
-    prepare_outputs(csv, plot, overwrite)
-    model = compiled(source, overrides)
-    best = mfcp.plan(model, t, initial)
-    if csv:
-        write_table(csv, best.columns())
-    if plot:
-        from mfcp_compiler.report import plan_chart
-
-        write_picture(plot, plan_chart(model, best))
-    data = {
-        name: getattr(best, name) for name in ("cost", "error", "settled", "reason", "other_costs")
-    }
-    others = ", ".join(f"{cost:.4g}" for cost in best.other_costs)
-    show(
-        as_json,
-        {**data, "initial": best.laws[0], "final": best.laws[-1]},
-        f"Cost {_figure(best.cost, best.error)}: {best.reason}",
-        *[f"Other local optima cost {others}."] * bool(others),
-        *_ends(model, best.times, best.laws),
-    )
-
-
 def simulate(
     run: Run,
     t: Time = 0.0,
     initial: Initial = None,
+    left: Left = None,
     agents: Annotated[
         int | None, Option(metavar="N", help="Simulate N agents. [default: the mean-field flow]")
     ] = None,
@@ -92,6 +62,7 @@ def simulate(
             solution,
             t=t,
             initial=initial,
+            left=left,
             agents=agents,
             replicas=replicas,
             seed=seed,
@@ -197,31 +168,20 @@ def _whole_numbers(text: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def _figure(cost: float, error: float) -> str:
-    """With no more digits than its error allows."""
-    digits = 2 + round(math.log10(min(1e8, max(100, abs(cost) / (error + 1e-300)))))
-    return f"{cost:.{digits}g} ± {error:.1g}"
-
-
-def _ends(model: "mfcp.Model", times: Any, laws: Any) -> list[str]:
-    return [f"m({times[k]:g}) = ({entries(model.states, laws[k])})" for k in (0, -1)]
-
-
-def _terms(terms: dict[str, float]) -> str:
-    return table([["", name, f"{cost:.8g}"] for name, cost in terms.items()])
-
-
 def _show_flow(model: "mfcp.Model", flow: "Flow", as_json: bool) -> None:
-    data = {name: getattr(flow, name) for name in ("cost", "error", "terms", "reason")}
+    data = {
+        name: getattr(flow, name) for name in ("cost", "error", "terms", "reason", "constraints")
+    }
     finished = math.isfinite(flow.cost)
     show(
         as_json,
         {**data, "initial": flow.laws[0], "final": flow.laws[-1]},
-        f"Cost {_figure(flow.cost, flow.error)}, of which"
+        f"Cost {figure(flow.cost, flow.error)}, of which"
         if finished
         else f"The flow broke off: {flow.reason}",
-        _terms(flow.terms),
-        *_ends(model, flow.times, flow.laws),
+        by_term(flow.terms),
+        *by_constraint(flow.constraints),
+        *ends(model, flow.times, flow.laws),
         passed=finished,
     )
 
@@ -235,6 +195,6 @@ def _show_simulation(result: "Simulation", flow: "Flow", as_json: bool) -> None:
         f"{result.agents} agents start as {entries(result.states, result.counts, 12)}.",
         f"Cost {result.cost:.8g} ± {result.standard_error:.2g} "
         f"(the standard error of {result.replicas} replicas), of which",
-        _terms(result.terms),
+        by_term(result.terms),
         f"The mean-field flow from the same law costs {flow.cost:.8g}.",
     )

@@ -1,12 +1,14 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.cli.printing import note
+from mfcp_compiler.cli.printing import note, show
 
 if TYPE_CHECKING:
     from mfcp_compiler.codegen import CompiledModel
@@ -28,6 +30,10 @@ Overrides = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Time = Annotated[float, Option("--t", help="The time to start from.")]
 Initial = Annotated[str | None, Option(metavar="LAW", help=f"The start: {LAW_HELP}")]
+Left = Annotated[
+    list[str] | None,
+    Option(metavar="BUDGET=X", help="What is left of a budget. Repeatable. [default: all of it]"),
+]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="K", help="The random seed.")]
 Csv = Annotated[Path | None, Option(metavar="FILE.csv", help="Write the numbers as CSV.")]
 Plot = Annotated[Path | None, Option(metavar="FILE.png", help="Draw a figure: PNG, PDF or SVG.")]
@@ -41,6 +47,17 @@ def compiled(source: str, overrides: list[str] | None) -> "CompiledModel":
     for warning in problem.warnings:
         note(f"Warning: {warning}")
     return mfcp.compile(problem)
+
+
+@contextmanager
+def unless_infeasible(as_json: bool) -> Iterator[None]:
+    """Constraints that cannot be kept are an answer, with the exit status 1, and no bad input."""
+    try:
+        yield
+    except mfcp.Infeasible as cause:
+        said = str(cause)
+        data = {"value": None, "feasible": False, "reason": said}
+        show(as_json, data, said[0].upper() + said[1:], passed=False)
 
 
 def opened(run: Path) -> "mfcp.Solution":

@@ -74,6 +74,8 @@ def compile(
         "files": [{"key": x.key, "file": x.file, **asdict(x.summary)} for x in model.problem.files],
         "sups": [{key: getattr(sup, key) for key in keys} for sup in model.sups],
     }
+    if constraints := model.problem.form.constraints:
+        data["constraints"] = {x.name: x.kind for x in constraints}
     text = as_latex(model) if latex else as_text(model)
     show(as_json, {**data, "latex": text} if latex else data, text)
 

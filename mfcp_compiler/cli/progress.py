@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -40,6 +41,23 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
                 yield advance
         else:
             yield advance
+
+
+@contextmanager
+def search_status() -> Iterator[Callable[[Any], None]]:
+    """For a search of unknown length. In a log file it is a line each time the seconds double."""
+    console, due = Console(stderr=True), 5.0
+
+    def tell(progress: Any) -> None:
+        nonlocal due
+        if progress.seconds >= due:
+            text = "Planning: {:.0f} s, cost {:.7g} on {} cells".format(*progress)
+            status.update(text) if console.is_interactive else note(text)
+            due = progress.seconds + 0.25 if console.is_interactive else 2 * progress.seconds
+
+    with console.status("Planning") as status:
+        due = 0.0 if console.is_interactive else due
+        yield tell
 
 
 class _Notes(logging.Handler):

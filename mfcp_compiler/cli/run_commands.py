@@ -3,12 +3,12 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.cli.options import LAW_HELP, AsJson, Run, Seed, opened
+from mfcp_compiler.cli.options import LAW_HELP, AsJson, Left, Run, Seed, opened, unless_infeasible
 from mfcp_compiler.cli.printing import entries, note, show
 
 
@@ -16,6 +16,7 @@ def evaluate(
     run: Run,
     t: Annotated[float | None, Option("--t", help="The time. [default: 0]")] = None,
     m: Annotated[str | None, Option("--m", metavar="LAW", help=f"The law: {LAW_HELP}")] = None,
+    left: Left = None,
     points: Annotated[
         Path | None,
         Option(metavar="FILE.csv", help="Columns t and m[NAME]. Prints CSV with a column `value`."),
@@ -23,15 +24,19 @@ def evaluate(
     controls: Annotated[
         bool, Option("--controls", help="With --points, add a column for each control.")
     ] = False,
+    polish: Annotated[
+        bool, Option("--polish", help="Optimise from the feedback, for V to about 1e-6.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Give V and the optimal controls at one point, or many."""
     if points and (t, m) != (None, None):
         raise mfcp.ProblemError("give either --points, or --t and --m.")
     if points:
-        _evaluate_file(opened(run), points, controls, as_json)
+        _evaluate_file(opened(run), points, left, controls, polish, as_json)
     else:
-        _evaluate_point(opened(run), t or 0.0, m, as_json)
+        with unless_infeasible(as_json):
+            _evaluate_point(opened(run), t or 0.0, m, left, polish, as_json)
 
 
 def verify(
@@ -44,6 +49,7 @@ def verify(
         float, Option(metavar="S", help="Without a table: about how long to measure for.")
     ] = 60,
     seed: Seed = 0,
+    left: Left = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a run's true error."""
@@ -52,7 +58,13 @@ def verify(
     solution = mfcp.load_run(run)
     with progress_bar("Measuring the error") as advance:
         verdict = mfcp.verify(
-            solution, reference, accept=accept, seconds=seconds, seed=seed, on_progress=advance
+            solution,
+            reference,
+            accept=accept,
+            seconds=seconds,
+            seed=seed,
+            left=left,
+            on_progress=advance,
         )
     show(as_json, asdict(verdict), str(verdict), passed=verdict.accepted)
 
@@ -65,34 +77,71 @@ def report(run: Run, as_json: AsJson = False) -> None:
     show(as_json, {"path": str(path)}, str(path))
 
 
-def _evaluate_point(solution: "mfcp.Solution", t: float, law: str | None, as_json: bool) -> None:
-    from mfcp_compiler.tables import checked_laws
+def _evaluate_point(
+    solution: "mfcp.Solution", t: float, law: str | None, left: Left, polish: bool, as_json: bool
+) -> None:
+    from mfcp_compiler.model.given import points_of
 
     model = solution.model
-    m = checked_laws(model.initial if law is None else law, model.states)
-    value = solution.value(t, m)
-    if as_json:
-        data = {"t": t, "m": m, "value": value, "gradient": solution.gradient(t, m)}
-        show(True, {**data, "controls": solution.controls(t, m)})
+    _, m, remaining = points_of(model, t, law, left)
+    data: dict[str, Any] = {"t": t, "m": m}
+    if len(remaining):
+        data["left"] = dict(zip(model.constraints.budgets, remaining, strict=True))
+    if polish:
+        (best,) = solution.polished(t, m, left)
+        if not best.feasible:
+            raise mfcp.Infeasible(f"V has no value at this start: {best.reason}.")
+        data |= {"value": best.cost, "error": best.error}
     else:
-        print(f"V({t:g}, m) = {value:.10g} at m = ({entries(model.states, m)})")
-        print(
-            f"Controls: {entries(model.control_labels, solution.listed_controls(t, m)) or 'none'}"
-        )
-
-
-def _evaluate_file(solution: "mfcp.Solution", path: Path, controls: bool, as_json: bool) -> None:
-    from mfcp_compiler.model.columns import control_columns, point_columns
-    from mfcp_compiler.tables import read_points, write_csv
-
-    model = solution.model
-    t, m = read_points(path, model.states, model.horizon)
-    value = solution.value(t, m)
+        data["value"] = solution.value(t, m, left)
     if as_json:
-        named = {"controls": solution.controls(t, m)} if controls else {}
-        show(True, {"t": t, "m": m, "value": value, **named})
-        return
-    columns = point_columns(model, t, m) | {"value": value}
-    if controls:
-        columns |= control_columns(model, solution.listed_controls(t, m))
-    write_csv(sys.stdout, columns)
+        more = {
+            "gradient": solution.gradient(t, m, left),
+            "controls": solution.controls(t, m, left),
+        }
+        show(True, data | more)
+    else:
+        error = f" ± {data['error']:.1g}" if polish else ""
+        print(f"V({t:g}, m) = {data['value']:.10g}{error} at m = ({entries(model.states, m)})")
+        listed = solution.listed_controls(t, m, left)
+        print(f"Controls: {entries(model.control_labels, listed) or 'none'}")
+
+
+def _evaluate_file(
+    solution: "mfcp.Solution", path: Path, given: Left, controls: bool, polish: bool, as_json: bool
+) -> None:
+    import numpy as np
+
+    from mfcp_compiler.model.columns import control_columns, point_columns
+    from mfcp_compiler.model.given import points_of
+    from mfcp_compiler.tables import read_points, write_csv
+    from mfcp_compiler.tables.points import read_left
+
+    model, budgets = solution.model, solution.model.constraints.budgets
+    t, m = read_points(path, model.states, model.horizon, model.is_open)
+    left = dict(zip(budgets, points_of(model, t, m, given)[2].T, strict=True)) | read_left(
+        path, budgets
+    )
+    if polish:
+        found = [
+            (x.cost, x.error) if x.feasible else (np.nan,) * 2
+            for x in solution.polished(t, m, left)
+        ]
+        answers = dict(zip(("value", "error"), np.array(found).T, strict=True))
+    else:
+        answers = {"value": solution.value(t, m, left)}
+    if as_json:
+        named = {"controls": solution.controls(t, m, left)} if controls else {}
+        show(True, {"t": t, "m": m, **({"left": left} if left else {}), **answers, **named})
+    else:
+        columns = point_columns(model, t, m, points_of(model, t, m, left)[2]) | answers
+        if controls:
+            columns |= control_columns(model, solution.listed_controls(t, m, left))
+        write_csv(sys.stdout, columns)
+    if len(model.constraints) and len(missing := np.flatnonzero(np.isnan(answers["value"]))):
+        keeper = "no flow keeps" if polish else "the feedback cannot keep"
+        note(
+            f"{len(missing)} of {len(t)} points have no value, since {keeper} the constraints "
+            f"from there. The first is point {missing[0] + 1}."
+        )
+        raise Exit(1)

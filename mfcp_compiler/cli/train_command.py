@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.cli.options import AsJson, Overrides, Source, compiled
+from mfcp_compiler.cli.options import AsJson, Overrides, Source, compiled, unless_infeasible
 from mfcp_compiler.cli.printing import entries, note, show
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def train(
     folder = named or (fresh_folder(RUNS, name) if writes else RUNS / name)
     replaces = overwrite and holds_run(folder)
     try:
-        with progress_bar("Training") as advance:
+        with unless_infeasible(as_json), progress_bar("Training") as advance:
             solution = mfcp.train(
                 model,
                 seed,
@@ -179,13 +179,14 @@ def _how_to_go_on(source: str, overrides: list[str] | None, folder: Path, replac
 def _summarise(solution: "mfcp.Solution", folder: Path, as_json: bool) -> None:
     model, last, verdict = solution.model, solution.checkpoint, solution.verdict
     assert verdict is not None
-    value = solution.value(0, model.initial)
+    value = solution.claim_at_initial
     data = {name: getattr(last, name) for name in ("steps", "seconds", "loss", "reason")}
     show(
         as_json,
         {"path": str(folder), **data, "value": value, **asdict(verdict)},
         f"Trained for {last.steps} steps in {last.seconds:.1f} s: {last.reason}",
         f"V(0, m) = {value:.8g} at m = ({entries(model.states, model.initial)})",
+        *[f"Trained region: {solution.region.describe()['summary']}."] * model.is_open,
         str(verdict),
         f"The run is in {folder}. Next: mfcp report {shlex.quote(str(folder))}",
     )

@@ -17,6 +17,7 @@ from mfcp_compiler.codegen.scalars import Code, ScalarPrinter
 from mfcp_compiler.codegen.writing import listing, tupled
 from mfcp_compiler.problem.form import Members
 from mfcp_compiler.problem.nodes import (
+    OUTSIDE,
     Control,
     EdgeSum,
     Entry,
@@ -26,9 +27,11 @@ from mfcp_compiler.problem.nodes import (
     Total,
     free_indices,
     i,
+    j,
     t,
 )
-from mfcp_compiler.symbolic.formulas import Over, Paid, Price, is_singular, summed
+from mfcp_compiler.symbolic.formulas import Multiplier, Over, Paid, Price, is_singular, summed
+from mfcp_compiler.symbolic.resources import first_rows
 from mfcp_compiler.symbolic.terms import box
 
 _WHOLE = (sp.Symbol, sp.Integer, sp.Add, sp.Mul, sp.Mod)
@@ -200,19 +203,37 @@ class ArrayPrinter(ScalarPrinter):
         if isinstance(entry, Control | Price) and not (self.layout.packed or self.layout.dense):
             array = "z" if isinstance(entry, Price) else self._control(entry.name)
             return self._placed(array, [self._axis(entry.subscripts[1])])
+        if isinstance(entry, Multiplier):
+            return self._multiplier(entry)
         if isinstance(entry, Parameter):
             values = self.layout.form.parameters[entry.name]
             if values.ndim < len(entry.subscripts):
                 return self._on_listed_edges(entry, values)
         return self._lookup(*self._array(entry), entry.subscripts)
 
+    def _multiplier(self, entry: Multiplier) -> str:
+        layout = self.layout
+        (members,) = (x.members for x in layout.form.constraints if x.name == entry.name)
+        shape = (len(members),) if members.neighbours else members.shape
+        code = part_of("multipliers", first_rows(layout.form)[entry.name], shape)
+        if members.neighbours and not layout.dense:
+            return self._placed(code, [self._axis(entry.subscripts[1])])
+        if members.neighbours:
+            d = self.count(layout.form.size)
+            code = f"jnp.zeros(({d}, {d}), m.dtype).at[{self.ends}].set({code})"
+        array = self.function.local(f"price_{entry.name}", code)
+        return self._lookup(array, list(map(range, members.shape)), entry.subscripts)
+
+    @property
+    def ends(self) -> str:
+        """The subscripts that list the edges of a (d, d) array."""
+        return ", ".join(self._edge_axis(j).columns.values())
+
     def _on_listed_edges(self, entry: Parameter, values: np.ndarray) -> str:
         """A column of a list of links, which is 0 for a pair that is no edge."""
         layout, graph, (source, target) = self.layout, self.layout.graph, entry.subscripts
         if layout.dense:
-            matrix = np.zeros(graph.shape)
-            matrix[graph.source, graph.target] = values
-            array = layout.argument(entry.name, matrix, declared=True)
+            array = layout.argument(entry.name, layout.shaped(values), declared=True)
             return self._lookup(array, self._states * 2, entry.subscripts)
         array = layout.argument(entry.name, values, declared=True)
         if source == i != target and any({i, target} == set(x.columns) for x in self.axes):
@@ -254,7 +275,8 @@ class ArrayPrinter(ScalarPrinter):
             at = ", ".join(self._columns(edge.members, f"edge {n}").values())
             listed = part_of("z", start, (len(edge.members),))
             code = f"jnp.zeros({edge.members.shape}, z.dtype).at[{at}].set({listed})"
-        return self.function.local(f"z_{edge.source.name}_{edge.target.name}", code), extents
+        ends = ("out" if end == OUTSIDE else end.name for end in (edge.source, edge.target))
+        return self.function.local("z_" + "_".join(ends), code), extents
 
     def _present(self) -> str:
         if self.layout.form.edges[0].members.complete:

@@ -75,9 +75,13 @@ class Layout:
     def _bound(self, formulas: Sequence[sp.Expr]) -> np.ndarray:
         pairs = zip(formulas, self.form.controls, strict=True)
         listed = _joined([evaluate(self.form, x, family.members) for x, family in pairs], float)
-        if not (formulas and isinstance(self.graph, DenseGraph)):
+        return self.shaped(listed) if formulas else listed
+
+    def shaped(self, listed: np.ndarray, absent: float = 0) -> np.ndarray:
+        """One number for each control, or for each edge of an indexed problem, laid out as u."""
+        if not isinstance(self.graph, DenseGraph):
             return listed
-        matrix = np.zeros(self.graph.shape)
+        matrix = np.full(self.graph.shape, absent, listed.dtype)
         matrix[self.graph.present] = listed
         return matrix
 
@@ -95,6 +99,7 @@ def _wants_matrix(form: Form) -> bool:
     if edges.members.complete or len(edges.members) >= DENSE_SHARE * form.size**2:
         return True
     formulas = [edges.rate, *(cost.formula for cost in (*form.running, *form.terminal))]
+    formulas += [constraint.excess for constraint in form.constraints]
     sums = set().union(*(formula.atoms(EdgeSum) for formula in formulas))
     neighbours = {j, *(total.index for total in sums)}
     return any(free_indices(total) & neighbours for total in sums)

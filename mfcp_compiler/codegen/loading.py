@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfcp_compiler.codegen.constrained import PricedSup, constraints_of
 from mfcp_compiler.codegen.layout import Layout
 from mfcp_compiler.codegen.module import field_source
 from mfcp_compiler.definition import Problem
@@ -19,8 +20,11 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.model.model import Bound
 from mfcp_compiler.presentation import as_markdown
 from mfcp_compiler.problem.form import Form
+from mfcp_compiler.symbolic.formulas import Multiplier
 from mfcp_compiler.symbolic.kinks import cone_maps, kink_planes
+from mfcp_compiler.symbolic.moving_bounds import priced
 from mfcp_compiler.symbolic.ranges import is_singular_on_faces
+from mfcp_compiler.symbolic.resources import ResourceRule, resource_rule
 from mfcp_compiler.symbolic.smoothing import WIDTH, is_rough, smoothed
 from mfcp_compiler.symbolic.solved import SolvedBlock
 from mfcp_compiler.symbolic.sup import Formula
@@ -34,6 +38,7 @@ FLOOR = 1e-60
 class CompiledModel(Model):
     problem: Problem
     sups: tuple[SolvedBlock, ...]
+    resource_rule: ResourceRule | None
     source: str
     """The module whose functions this model calls."""
     arguments: Mapping[str, np.ndarray]
@@ -60,8 +65,11 @@ def load_model(
     form, module = layout.form, run_source(source)
     arguments = jax.device_put(layout.arguments)
     parameters = {k: x for k, x in arguments.items() if x.dtype.kind == "f"}
-    floor = FLOOR if is_singular_on_faces(form) else 0.0
-    idle = jax.jit(lambda t, m, par: module.idle(t, m + floor, par))
+    shared_out = form.is_open or any(x.block.gain.has(Multiplier) for x in sups)
+    floor = FLOOR if shared_out or is_singular_on_faces(form) else 0.0
+    constraints, rule = constraints_of(form), resource_rule(form, sups)
+    sup: Any = PricedSup(module, layout, constraints, rule) if priced(form) else module
+    idle = jax.jit(lambda t, m, par: sup.idle(t, m + floor, par))
 
     par = module.Parameters(**arguments)
 
@@ -85,7 +93,11 @@ def load_model(
         rates=bind(module.rates, law=1),
         running_costs=bind(module.running_costs, law=1),
         terminal_costs=bind(module.terminal_costs, law=0),
-        maximiser=bind(jax.jit(module.maximiser), law=1),
+        maximiser=bind(jax.jit(sup.maximiser), law=1),
+        constraints=constraints,
+        constraint_sides=bind(module.constraints, law=1) if form.constraints else None,
+        budget_maximiser=bind(sup.at_budget_prices, law=1) if priced(form) else None,
+        resource_rule=rule,
         idle=bind(idle, law=1),
         domain=None if form.domain is None else bind(module.domain, law=0),
         name_controls=_namer(layout),
@@ -95,7 +107,7 @@ def load_model(
         },
         start_date=form.start_date,
         edge_controls=bool(form.controls) and not layout.packed,
-        shares_controls=any(solved.block.shared for solved in sups),
+        shares_controls=shared_out or any(solved.block.shared for solved in sups),
         may_be_infinite=any(not isinstance(solved.answer, Formula) for solved in sups),
         floor=floor,
         classes=classes_of_states(form),

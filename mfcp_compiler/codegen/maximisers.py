@@ -14,7 +14,9 @@ from mfcp_compiler.codegen.writing import Function, Names, comment, listing, tup
 from mfcp_compiler.problem.form import ControlFamily
 from mfcp_compiler.symbolic.aggregates import aggregate_of
 from mfcp_compiler.symbolic.blocks import Block
+from mfcp_compiler.symbolic.formulas import Multiplier
 from mfcp_compiler.symbolic.intervals import span
+from mfcp_compiler.symbolic.moving_bounds import narrowed, priced
 from mfcp_compiler.symbolic.ranges import indices_of, range_of
 from mfcp_compiler.symbolic.solved import SolvedBlock
 from mfcp_compiler.symbolic.sup import Candidates, Formula, Numeric, Objective, Sup
@@ -47,8 +49,11 @@ def maximisers(layout: Layout, sups: Sequence[SolvedBlock]) -> list[str]:
         printer.function.lines.append(f"{', '.join(targets)} = {call}")
         found |= dict(zip(solved.controls, targets, strict=True))
     summary = "The control that maximises -sum_e m_i Q_e z_e - F, for a price z on each edge."
-    result = _assembled(found, printer)
-    return [*sources, printer.function.source("maximiser(t, m, z, par, paid=1.0)", summary, result)]
+    result, signature = _assembled(found, printer), "maximiser(t, m, z, par, paid=1.0)"
+    if priced(layout.form):
+        summary = "The control that maximises -sum_e m_i Q_e z_e - F - multipliers . excesses."
+        signature = "maximiser(t, m, z, multipliers, par, paid=1.0)"
+    return [*sources, printer.function.source(signature, summary, result)]
 
 
 def elementwise(
@@ -143,12 +148,12 @@ def _in_problem_terms(name: str, solved: SolvedBlock, outer: ArrayPrinter) -> tu
         result = _solver_call(solved.answer, block.single, [], unbounded)
     if places:
         result = ", ".join(_unpacked(function.local("best", result), block, places).values())
-    signature = f"{name}(t, m, z, par, paid)"
+    signature = f"{name}(t, m, z, {'multipliers, ' * block.gain.has(Multiplier)}par, paid)"
     return function.source(signature, "Independent sups run side by side.", result), signature
 
 
 def _families(layout: Layout, block: Block) -> list[ControlFamily]:
-    by_name = {family.name: family for family in layout.form.controls}
+    by_name = narrowed(layout.form)
     return [by_name[name] for name in block.controls]
 
 

@@ -10,6 +10,7 @@ from itertools import count
 RESERVED = {
     *keyword.kwlist,
     *("jax", "jnp", "par", "t", "m", "len", "int", "bool", "TINY", "gain", "lower", "upper"),
+    "multipliers",
     *("best_of", "maximise_concave", "maximise_on_grid"),
     *("maximise_coupled_concave", "maximise_through_aggregate", "maximise_from_many_starts"),
 }

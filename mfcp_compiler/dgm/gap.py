@@ -25,7 +25,7 @@ Roll = Callable[[Front, np.ndarray, np.ndarray], tuple[Front, Any]]
 def gap_starts(model: Model, scales: Scales, chains: int, nodes: float) -> tuple[int, int, int]:
     """Groups, chains, and each chain's starts. An ordinary training is worth `nodes` a chain."""
     groups = 1 if on_accelerator() else 2
-    length = ORDINARY_STEPS + scales.fastest * model.horizon / 2
+    length = ORDINARY_STEPS + scales.fastest * model.end / 2
     each = min(STARTS / chains, SHARE * nodes / length) / groups
     return groups, chains, int(np.clip(np.ceil(each), 1, RESTARTS))
 

@@ -68,7 +68,7 @@ def weigh(model: Model, scales: Scales, typical: Array, node: Nodes) -> Targets:
     space, dtype, fastest = model.state_space, node.m.dtype, scales.fastest
     whole = jnp.abs(node.value) + typical[0].astype(dtype)
     size = jnp.minimum(whole, typical[1].astype(dtype))
-    span = 1 / (1 / ((model.horizon - node.t).astype(dtype) + 1 / fastest) + model.discount)
+    span = 1 / (1 / ((model.end - node.t).astype(dtype) + 1 / fastest) + model.discount)
     costate = space.centred(node.costate, node.m)
     pace = jnp.abs(node.drift @ costate) + jnp.abs(node.cost) + size / span
     masses = node.m + LEAST_MASS * space.even.astype(dtype)
@@ -76,7 +76,7 @@ def weigh(model: Model, scales: Scales, typical: Array, node: Nodes) -> Targets:
     if scales.growing:
         sets = np.array([np.isin(range(model.size), x) for x in scales.growing], dtype)
         steepness += (TRACE / (sets @ node.m + 1e-15)) ** 2 @ sets
-    level = jnp.maximum(size / whole, min(1, REACH / (fastest * model.horizon)) ** 2) / whole
+    level = jnp.maximum(size / whole, min(1, REACH / (fastest * model.end)) ** 2) / whole
     weights = level, node.resolved**2 / pace, masses / steepness / (level * size) ** 2
     return Targets(node.t, node.m, node.value, costate, node.drift, node.cost, *weights)
 
@@ -102,7 +102,7 @@ class RolloutLoss:
         n, space = len(batch.t), self.model.state_space
         cuts = [0, n - 2 * int(TARGET_ROWS * n), n - int(TARGET_ROWS * n), n]
         a, b, c = (jax.tree.map(lambda x, k=k: x[cuts[k] : cuts[k + 1]], batch) for k in range(3))
-        span = 1 / (1 / (self.model.horizon - a.t + 1 / self.fastest) + self.model.discount)
+        span = 1 / (1 / (self.model.end - a.t + 1 / self.fastest) + self.model.discount)
         # Residuals add up along a flow, and these rows have few targets beside them.
         weight = jnp.sqrt(a.residual_weight * span * a.value_weight)
         noise = jax.random.normal(key, c.m.shape) / jnp.sqrt(c.costate_weights + 1e-300)
@@ -152,10 +152,11 @@ class PosterLoss:
             return map_points(model, partial(hjb.respond, model), t, m, p)
 
         here = split_points(respond)(phi, batch.t, batch.m)
-        terminal, end = jax.vmap(model.terminal_cost)(batch.last), 0 * batch.t + model.horizon
+        terminal, end = jax.vmap(model.terminal_cost)(batch.last), 0 * batch.t + model.end
+        ends = jnp.isfinite(terminal) & (not model.is_endless)
         rows = [
             hjb.residual_row(model, *batch[:2], here.drift, here.cost, here.valid.astype(float)),
-            hjb.value_row(end, batch.last, terminal, jnp.isfinite(terminal).astype(float)),
+            hjb.value_row(end, batch.last, terminal, ends.astype(float)),
         ]
         return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), rows)
 

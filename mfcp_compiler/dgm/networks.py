@@ -48,7 +48,7 @@ class PlainNetwork:
         return cls(model, width or 50)
 
     def __call__(self, dense: Dense, t: Array, m: Array, dtype: Any) -> Array:
-        inputs = jnp.append(m.astype(dtype), (t / self.model.horizon).astype(dtype))
+        inputs = jnp.append(m.astype(dtype), (t / self.model.end).astype(dtype))
         return dense("out", self._hidden(dense, inputs), 1)[0]
 
     def initial_layer(self, rng: np.random.Generator, name: str, shape: tuple) -> np.ndarray:
@@ -129,7 +129,8 @@ class ValueFunction:
         return h @ matrix[:-1] + matrix[-1] if len(h) else matrix[-1]
 
     def value(self, t: Array, m: Array) -> Array:
-        return self.network(self.dense, jnp.asarray(t, float), jnp.asarray(m), self.dtype)
+        t = jnp.asarray(0 if self.network.model.is_endless else t, float)
+        return self.network(self.dense, t, jnp.asarray(m), self.dtype)
 
     def gradient(self, t: Array, m: Array) -> Array:
         return jax.grad(self.value, 1)(t, m)

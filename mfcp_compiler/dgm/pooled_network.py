@@ -42,13 +42,13 @@ class PooledNetwork:
         self.pool = Pool(np.array(self.classes), self.bumps, self.smoothing)
         self.pool_all = Pool(np.zeros(model.size, int), min(8, self.bumps), self.smoothing)
         jumps = np.array(self.jumps)
-        self.ends = np.append(jumps[:: -(-len(jumps) // MOST_JUMPS) or 1], model.horizon)
+        self.ends = np.append(jumps[:: -(-len(jumps) // MOST_JUMPS) or 1], model.end)
 
     def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:
         model, fastest = self.model, self.fastest
-        m, left = jnp.asarray(m), model.horizon - t
+        m, left = jnp.asarray(m), model.end - t
         paid = model.lifted(m) * model.terminal_costs(model.lifted(m))
-        paces = np.geomspace(1 / model.horizon, fastest, 4)
+        paces = np.geomspace(1 / model.end, fastest, 4)
         fading = model.fading(left) / (1 + paces * left)
         inputs, by_mass, by_cost = self._tracking(m) if self.aggregates else self._moments(m, paid)
         terms = [self.scale * by_mass]
@@ -92,7 +92,7 @@ class PooledNetwork:
 
     def _clocks(self, t: Array) -> Array:
         """The time to T and to each jump of the data, on a plain and on a logarithmic scale."""
-        fastest, horizon = self.fastest, self.model.horizon
+        fastest, horizon = self.fastest, self.model.end
         left = jnp.where((t < self.ends) | (self.ends == horizon), self.ends - t, 0)
         logarithms = jnp.log1p(fastest * left) / np.log1p(fastest * self.ends)
         orders = np.arange(2.0, 18 if self.varies else 2)

@@ -175,9 +175,7 @@ class Rollouts:
         starts = (x.reshape(n, RESTARTS, *x.shape[1:]) for x in (t, m, tolerance))
         luck = rng.random((n, NODES)) / np.resize(CUTS, n)[:, None]
         chunks = self.buffer.added / (n * NODES)
-        cut = np.where(
-            luck < 1, luck * self.model.horizon / (ORDINARY_STEPS + 0.7 * chunks), np.inf
-        )
+        cut = np.where(luck < 1, luck * self.model.end / (ORDINARY_STEPS + 0.7 * chunks), np.inf)
         return Restarts._make([*starts, cut])
 
     def _refuse_invalid(self, targets: Targets, age: np.ndarray, valid: np.ndarray) -> None:

@@ -39,6 +39,8 @@ LARGEST_ERROR = 1.0
 """Of a costate, relative to it and to V. Along a poor flow it can grow without bound."""
 ORDINARY_STEPS = 40
 """Over the horizon. Where steps are shorter, each loses less of that share."""
+ENDLESS = 5.0
+"""With no horizon, the discount rate times the longest that a rollout lasts."""
 SMOOTH_TURN = 0.2
 """Up to this turn of the drift within a step, the step resolves the feedback."""
 
@@ -135,18 +137,19 @@ class Roller:
         model, space, (t, m) = self.model, self.model.state_space, front[:2]
         value, p = jax.value_and_grad(phi.value, 1)(t, m)
         here = hjb.respond(model, t, m, p)
-        timed = front.step > 100 * _INSTANT * model.horizon
+        timed = front.step > 100 * _INSTANT * model.end
         bend = jnp.where(timed, (here.drift - front.drift) / front.step, 0)
-        ends = jnp.asarray([*self.scales.landmarks, model.horizon])
+        ends = jnp.asarray([*self.scales.landmarks, model.end])
         end = ends[jnp.searchsorted(ends[:-1], t, side="right", method="scan_unrolled")]
-        edge = end - _INSTANT * model.horizon
+        edge = end - _INSTANT * model.end
         later = jnp.minimum(t + self._length(front, here, bend, end), edge)
         later = jnp.where(t >= edge, end, later)
         h = later - t
         move = h * here.drift + h * h / 2 * bend * (1 - _turn(front.drift, here.drift) ** 2)
         after = jnp.maximum(m + move / jnp.maximum(1, h * here.leaving), m / 8)
         after *= space.masses[space.component] / (space.totals(after) + 1e-300)
-        goes_on = (later < model.horizon) & jnp.isfinite(after.sum() + here.cost)
+        reach = ENDLESS / model.discount if model.is_endless else model.end
+        goes_on = (later < reach) & jnp.isfinite(after.sum() + here.cost)
         kept = here if self.keeps_controls else here._replace(control=jnp.zeros(0))
         visit = _Visit(t, m, front.age, jnp.where(goes_on, h, 0), value.astype(float), p, kept)
         speed = jnp.abs(after - m).sum() / (h + 1e-300)
@@ -160,12 +163,12 @@ class Roller:
         clearance = jnp.linalg.norm(model.cone_maps @ front.m, axis=1).min(initial=clearance)
         tolerance = jnp.minimum(front.tolerance, NEAR_A_KINK[0] + NEAR_A_KINK[1] * clearance)
         accurate = jnp.sqrt(2 * tolerance / jnp.maximum(curvature, of_thin_states))
-        stable = 0.7 * (front.speed + 1e-4 / model.horizon) / curvature
+        stable = 0.7 * (front.speed + 1e-4 / model.end) / curvature
         step = jnp.minimum(jnp.minimum(accurate, stable), 2 * front.step)
         leaving = jnp.max(here.leaving * jnp.minimum(1, front.m / even + 0.25)) + model.discount
         limits = [
             jnp.maximum(step, LEAST_STEP / self.scales.fastest),
-            1 / jnp.maximum(leaving, FEWEST_STEPS / model.horizon),
+            1 / jnp.maximum(leaving, FEWEST_STEPS / model.end),
             0.3 / (jnp.abs(here.drift).sum() + 1e-300),
             (end - front.t) / 2 + 0.3 / self.scales.fastest,  # V has a layer before each end
         ]
@@ -181,8 +184,8 @@ class Roller:
         after, later = choose(h > 0, carry, jax.tree.map(jnp.zeros_like, carry))
         slowed = 1 / jnp.maximum(1, h * here.leaving)
         turn = _turn(here.drift, after.response.drift)
-        turn = jnp.where(h > 100 * _INSTANT * model.horizon, turn, 0)
-        memory = (1 - (1 - MEMORY) * jnp.minimum(1, ORDINARY_STEPS * h / model.horizon)) * (
+        turn = jnp.where(h > 100 * _INSTANT * model.end, turn, 0)
+        memory = (1 - (1 - MEMORY) * jnp.minimum(1, ORDINARY_STEPS * h / model.end)) * (
             1 - turn**2
         ) ** 6
         guess = p + memory * (later.costate + slowed * h * later.residual_slope)
@@ -203,7 +206,7 @@ class Roller:
         misplaced = after.m - m - h / 2 * (here.drift + after.response.drift)
         paid = h / 2 * (cost + later.cost) - centre(p + after.gradient) @ misplaced / 2
         smooth, real = h / 2 * (residual + later.residual), after.value - value + paid
-        terms = jnp.abs(here.cost) + jnp.abs(here.drift @ p) + jnp.abs(value) / model.horizon
+        terms = jnp.abs(here.cost) + jnp.abs(here.drift @ p) + jnp.abs(value) / model.end
         hidden = 1 / (1 + (HIDDEN * h * terms / (jnp.abs(real - smooth) + 1e-300)) ** 2)
         gap = later.gap + _blend(rough * hidden, smooth, real)
         error = memory * later.costate + slowed * _blend(
@@ -211,9 +214,9 @@ class Roller:
             h / 2 * (residual_slope + memory * later.residual_slope),
             (1 + memory) / 2 * (after.gradient - p + h / 2 * (adjoint + later.adjoint)),
         )
-        if not phi.network.meets_terminal_cost:
+        if not (phi.network.meets_terminal_cost or model.is_endless):
             terminal, slope = jax.value_and_grad(model.terminal_cost)(m)
-            ends = model.horizon - t <= 2 * _INSTANT * model.horizon
+            ends = model.end - t <= 2 * _INSTANT * model.end
             gap, error = choose(ends, (terminal - value, slope - p), (gap, error))
         most = LARGEST_ERROR * (jnp.abs(centre(p)) + jnp.abs(value) + self.scales.value)
         error = jnp.clip(centre(error), -most, most)

@@ -17,7 +17,7 @@ EXACT = 0.25
 
 def draw_starts(model: Model, scales: Scales, rng: Generator, n: int) -> tuple[np.ndarray, ...]:
     """Times (n,) and laws (n, d). Many times are 0, or lie in the layer before T or a jump."""
-    space, horizon, fastest = model.state_space, model.horizon, scales.fastest
+    space, horizon, fastest = model.state_space, model.end, scales.fastest
     kinds, m = rng.choice(len(MIX), n, p=list(MIX.values())), np.empty((n, model.size))
     for k, kind in enumerate(MIX):
         if count := int(np.sum(kinds == k)):
@@ -28,7 +28,7 @@ def draw_starts(model: Model, scales: Scales, rng: Generator, n: int) -> tuple[n
     nearness = rng.random(n) / NEAR
     m[nearness < 1] = space.near_initial(rng, m[nearness < 1])
     t[nearness < 0.5], m[nearness < EXACT] = 0, model.initial
-    return t, m
+    return 0 * t if model.is_endless else t, m
 
 
 def moved_starts(
@@ -44,6 +44,6 @@ def moved_starts(
     laws += (rng.random(m.shape) < 0.5 / model.size) * LEAST_TRACE ** rng.random(m.shape)
     least = laws.max(axis=1, keepdims=True) * rng.uniform(-1.5, 0.5, reach.shape)
     laws = space.project(np.where(laws < least.clip(LEAST_TRACE), 0, laws))
-    times = t + model.horizon / 5 * reach[:, 0] * rng.normal(size=len(t))
+    times = t + (not model.is_endless) * model.end / 5 * reach[:, 0] * rng.normal(size=len(t))
     inside = space.in_domain(laws) & np.isclose(laws.sum(axis=1), 1)
-    return np.where(inside, times.clip(0, model.horizon), t), np.where(inside[:, None], laws, m)
+    return np.where(inside, times.clip(0, model.end), t), np.where(inside[:, None], laws, m)

@@ -32,10 +32,10 @@ def survey(inspector: Inspector) -> tuple[Scales, Signals]:
     nodes = model.timeline.nodes()
     short = np.argsort(np.diff(nodes), kind="stable")[: min(n // 4, len(model.jumps))]
     pulses = (nodes[short] + nodes[short + 1]) / 2
-    t = rng.permutation(np.append(np.linspace(0, model.horizon, n - len(pulses)), pulses))
+    t = rng.permutation(np.append(np.linspace(0, model.end, n - len(pulses)), pulses))
     inspector.refuse_invalid(t, m)
     here, fastest = inspector.read(t, m), _fastest(inspector, t, m)
-    span = 1 / (1 / min(model.horizon, 10 / fastest + model.horizon / 10) + model.discount)
+    span = 1 / (1 / min(model.end, 10 / fastest + model.end / 10) + model.discount)
     sizes = (np.abs(here.terminal) / 2 + span * np.abs(here.running))[: n // 4]
     value = float(np.median(sizes) or sizes.mean()) or 1.0
     signals = Signals.read(inspector, fastest)
@@ -46,7 +46,7 @@ def survey(inspector: Inspector) -> tuple[Scales, Signals]:
 
 def _fastest(inspector: Inspector, t: np.ndarray, m: np.ndarray) -> float:
     """The rate 1/s at which a feedback that looks the time s ahead moves the whole mass in s."""
-    rate = max(4 / inspector.model.horizon, 2 * inspector.model.discount)
+    rate = max(4 / inspector.model.end, 2 * inspector.model.discount)
     for leap in (0.5, 1, 1):
         speeds = 2 * inspector.read(t, m, ahead=1 / rate).speed
         speed = np.max(speeds, where=speeds < 1e9 * rate, initial=0)

@@ -91,7 +91,7 @@ class SharedNetwork:
             fastest=scales.fastest,
             scale=scales.value,
             terminal=scales.terminal,
-            ends=[*model.jumps * (len(model.jumps) <= MOST_CLOCKS), model.horizon],
+            ends=[*model.jumps * (len(model.jumps) <= MOST_CLOCKS), model.end],
             waves=WAVES,
             classes=classes,
             shared_modes=shared,
@@ -118,7 +118,7 @@ class SharedNetwork:
     def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:
         model = self.model
         terminal = model.terminal_cost(m.astype(float)).astype(dtype) if self.terminal else 0.0
-        m, left = m.astype(dtype), (model.horizon - t).astype(dtype)
+        m, left = m.astype(dtype), (model.end - t).astype(dtype)
         orders = np.arange(max(self.shared_modes, self.own_modes), dtype=dtype)
         damping = (1 + orders / 2) ** -1.5
         each = modes(len(orders), m, self.even.astype(dtype), self.top.astype(dtype))
@@ -133,12 +133,12 @@ class SharedNetwork:
         if 1 < self.count < model.size:
             inputs.append(own[1:4].ravel())
         functions = [shared, own.ravel()]
-        steady = [growths(model.horizon - t, model.horizon, model.discount, dtype)]
+        steady = [growths(model.end - t, model.end, model.discount, dtype)]
         if self.outlook.size:
             ahead = outlook(t, self.times, self.outlook, dtype)
             inputs.append(ahead)
             functions.append(ahead)
-            slowness = 1 / (paces_of(model, self.fastest) * model.horizon)
+            slowness = 1 / (paces_of(model, self.fastest) * model.end)
             steady.append(ahead * slowness.repeat(len(ahead) // len(slowness)).astype(dtype))
         if self.kinks.size:
             functions.append(KINK_GAIN * kink_powers(self.kinks.astype(dtype) @ m))

@@ -16,7 +16,7 @@ _GAUSS = 0.5 + np.array([-1, 1]) / np.sqrt(12)
 
 def paces_of(model: Model, fastest: float) -> np.ndarray:
     """Rates at which the future may fade."""
-    return np.geomspace(1 / model.horizon, fastest, 4)
+    return np.geomspace(1 / model.end, fastest, 4)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Signals:
         """The principal components in time of H and of the flow's speed, at a few laws."""
         model, rng = inspector.model, np.random.default_rng(0)
         laws = model.state_space.draw(rng, 12, "uniform")
-        aheads = np.resize(np.geomspace(1 / fastest, model.horizon / 4, 3), len(laws))
+        aheads = np.resize(np.geomspace(1 / fastest, model.end / 4, 3), len(laws))
 
         def readings(t: np.ndarray, count: int) -> np.ndarray:
             probes = zip(laws[:count], aheads, strict=False)
@@ -42,13 +42,13 @@ class Signals:
             rows = np.nan_to_num(rows, posinf=0, neginf=0)
             return rows[np.ptp(rows, axis=1) > 1e-9 * np.abs(rows).max(axis=1)].T
 
-        if not (model.jumps or readings(model.horizon * rng.random(POINTS), 1).size):
+        if not (model.jumps or readings(model.end * rng.random(POINTS), 1).size):
             return cls(model, fastest, model.timeline.nodes(), np.zeros((1, 2, 0)))
-        even = np.linspace(0, model.horizon, int(np.clip(2 * fastest * model.horizon, 64, 2048)))
+        even = np.linspace(0, model.end, int(np.clip(2 * fastest * model.end, 64, 2048)))
         times = np.union1d(even.astype(np.float32)[:-1], model.timeline.nodes())
         t = (times[:-1, None] + np.diff(times)[:, None] * _GAUSS[None]).ravel()
         count = int(np.clip(1e10 / (len(t) * (model.work + 1e5)), 3, len(laws)))
-        shares = np.repeat(np.diff(times), 2) / (2 * model.horizon)
+        shares = np.repeat(np.diff(times), 2) / (2 * model.end)
         values = _components(readings(t, count), shares)
         return cls(model, fastest, times, values.reshape(len(times) - 1, 2, -1))
 
@@ -79,7 +79,7 @@ class Signals:
             ahead[k] = within[k] + fading[k] * ahead[k + 1]
         rise = np.diff(ahead, axis=0)
         bend = h / 2 * (paces * rise - (late - early) * np.sqrt(3)) / (1 + (paces * h / 3) ** 2)
-        usual = np.sum(h * np.abs(early + late) / 2, axis=0) / self.model.horizon / paces[0]
+        usual = np.sum(h * np.abs(early + late) / 2, axis=0) / self.model.end / paces[0]
         size = np.maximum(np.abs(ahead).max(axis=0), usual) + 1e-300
         parabolas = np.stack([ahead[:-1], rise - bend, bend], axis=1) / size[None, None]
         return parabolas.reshape(len(h), 3, -1).astype(np.float32)

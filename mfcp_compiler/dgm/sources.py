@@ -54,7 +54,7 @@ class UniformPoints:
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> tuple[Points, np.ndarray]:
         n = int(np.prod(shape))
         laws = self.model.state_space.draw(rng, 2 * n, "uniform").reshape(2, n, -1)
-        return Points(self.model.horizon * rng.random(n), *laws), np.arange(n).reshape(shape)
+        return Points(self.model.end * rng.random(n), *laws), np.arange(n).reshape(shape)
 
     def tasks(self, phi: ValueFunction, rng: Generator) -> list[Callable[[], Any]]:
         return []

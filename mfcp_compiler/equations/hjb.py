@@ -39,7 +39,7 @@ class Response(NamedTuple):
 def respond(model: Model, t: Array, m: Array, p: Array) -> Response:
     u = model.optimal_control(t, m, p)
     field = model.field(t, m, u)
-    leaving = model.graph.outgoing(field.rates)
+    leaving = model.leaving(t, m, u, field.rates)
     backwards = is_negative(model, field.rates.min(initial=0))
     valid = jnp.isfinite(field.cost + field.drift.sum()) & ~backwards
     return Response(u, field.drift, field.cost, leaving, valid)
@@ -49,7 +49,7 @@ def adjoint(model: Model, t: Array, m: Array, u: Array, p: Array) -> Array:
     """-dp/dt along a flow, by Pontryagin's principle. At a kink or a pole in m it is taken as 0."""
 
     def hamiltonian(m: Array) -> Array:
-        field = model.field(t, m, u)
+        field = model.field(t, m, model.held_to_resources(t, m, u))
         return field.drift @ p + field.cost
 
     slope = jax.grad(hamiltonian)(m) - model.discount * p

@@ -26,7 +26,8 @@ def require_no_backflow(
     points = zip(times, laws, controls, strict=True)
     seen = _Extremes(*np.array([_extremes(model, *point) for point in points]).T)
     backward = is_negative(model, seen.least_flux, seen.largest_flux.max(), _OVERSHOOT)
-    endless = is_infinite(model, seen.highest_rate) | (np.abs(laws.sum(axis=1) - 1) > _LEAK)
+    leaks = (np.abs(laws.sum(axis=1) - 1) > _LEAK) & (not model.is_open)
+    endless = is_infinite(model, seen.highest_rate) | leaks
     for k in np.flatnonzero(backward | endless):
         place = f"{model.describe(times[k], laws[k])}, which this flow reaches"
         if backward[k]:
@@ -45,7 +46,7 @@ class _Extremes(NamedTuple):
 
 @partial(jax.jit, static_argnums=0)
 def _extremes(model: Model, t: Array, m: Array, u: Array) -> _Extremes:
-    rates = model.graph.listed(model.field(t, m, u).rates)
-    flux = m[model.graph.source] * rates
+    graph, rates = model.graph, model.field(t, m, u).rates
+    rates, flux = graph.listed(rates), graph.listed(graph.fluxes(m, rates))
     least = flux.argmin()
     return _Extremes(flux[least], least, rates[least], flux.max(), rates.argmax(), rates.max())

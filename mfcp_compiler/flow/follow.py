@@ -41,6 +41,8 @@ _BURST = 64
 _FEWEST_STEPS = 16
 _MOST_STEPS = 200_000
 _LOOSEST = 1e-3
+_ENDLESS = 1e100
+"""A growth that counts as a blow-up, even if it takes no infinite rate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,10 @@ class Flow(Tabular):
     reason: str
     policy: Partial
     model: Model | None = field(default=None, repr=False, kw_only=True)
+    left: np.ndarray | None = field(default=None, kw_only=True)
+    """Of each budget at each time, (k, budgets). The policy then reads it after the law."""
+    constraints: dict[str, dict] = field(default_factory=dict, kw_only=True)
+    """For each its `violation`, once that is measured."""
 
     @property
     def cost(self) -> float:
@@ -66,20 +72,28 @@ class Flow(Tabular):
         return self.controls_at(self.times)
 
     def laws_at(self, times: np.ndarray) -> np.ndarray:
+        return np.maximum(self._between(self.laws, times), 0)
+
+    def left_at(self, times: np.ndarray) -> np.ndarray | None:
+        return None if self.left is None else self._between(self.left, times)
+
+    def _between(self, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
         if len(self.times) == 1:
-            return np.repeat(self.laws, len(times), axis=0)
+            return np.repeat(rows, len(times), axis=0)
         with np.errstate(over="ignore"):  # harmonic means of slopes that have decayed to nothing
-            return np.maximum(scipy.interpolate.PchipInterpolator(self.times, self.laws)(times), 0)
+            return scipy.interpolate.PchipInterpolator(self.times, rows)(times)
 
     def controls_at(self, times: np.ndarray) -> np.ndarray:
         points = zip(np.asarray(times, float), self.laws_at(times), strict=True)
         return np.array([self.control(t, m) for t, m in points])
 
     def control(self, t: float, m: np.ndarray) -> Array:
-        return _apply(self.policy, t, m)
+        """The policy at the law m, with what this flow has left at t."""
+        left = [] if self.left is None else [np.interp(t, self.times, x) for x in self.left.T]
+        return _apply(self.policy, t, np.append(m, left))
 
     def _columns(self, model: Model) -> Columns:
-        return flow_columns(model, self.times, self.laws, self.controls)
+        return flow_columns(model, self.times, self.laws, self.controls, self.left)
 
 
 def follow(
@@ -100,7 +114,7 @@ def follow(
     """
     t, law = checked_start(model, t, m)
     policy = policy if isinstance(policy, Partial) else Partial(policy)
-    stops = np.union1d(model.timeline.nodes(t), np.clip(at, t, model.horizon))
+    stops = np.union1d(model.timeline.nodes(t), np.clip(at, t, model.end))
     flow, reached = _integrate(model, policy, law, stops, tolerance, patience)
     if reached == tolerance or np.isnan(flow.cost):
         return flow
@@ -120,14 +134,15 @@ def follow_all(
 
 
 def checked_start(model: Model, t: float, m: ArrayLike) -> tuple[float, np.ndarray]:
+    """With no horizon, every time is as good as 0."""
     law = np.asarray(m, dtype=float)
     if not 0 <= t <= model.horizon:
         raise ProblemError(f"t = {t:g} lies outside [0, {model.horizon:g}].")
     if law.shape != (model.size,):
         raise ProblemError(f"expected a law of {model.size} masses; got the shape {law.shape}.")
-    if not (law.min() >= -1e-9 and abs(law.sum() - 1) <= 1e-6):
+    if not (law.min() >= -1e-9 and (model.is_open or abs(law.sum() - 1) <= 1e-6)):
         raise ProblemError("the masses of a law must not be negative, and must sum to 1.")
-    return float(t), np.maximum(law, 0)
+    return 0.0 if model.is_endless else float(t), np.maximum(law, 0)
 
 
 class _State(NamedTuple):
@@ -165,18 +180,18 @@ def _integrate(
     model: Model, policy: Partial, m: np.ndarray, stops: np.ndarray, asked: float, patience: float
 ) -> tuple[Flow, float]:
     """The flow from the first of the stops, and the loosest tolerance that it needed."""
-    names, d, start = term_names(model), model.size, float(stops[0])
+    names, d, start = model.term_names, model.size, float(stops[0])
     state = _State(
         np.float64(start),
-        np.float64((model.horizon - start) / _FEWEST_STEPS),
-        np.concatenate([m, np.zeros(len(names) + 1)]),
+        np.float64((model.end - start) / _FEWEST_STEPS),
+        np.concatenate([m, np.zeros(len(names))]),
     )
     bounds = jax.device_put((model.lower, model.upper))
     usual = np.clip(2e8 / max(1, model.lower.size) / 6, 4 * _BURST, 16 * _BURST)
     allowed = min(patience * usual, usual + patience * 1e6 / model.entries) + 3 * len(stops)
-    pace = _Pace(asked, allowed, model.horizon - start)
+    pace = _Pace(asked, allowed, model.end - start)
     times, laws, failure = [stops[:1]], [m[None]], ""
-    while state.t < model.horizon and not failure:
+    while state.t < model.end and not failure:
         obey_interrupt()
         before = state.t
         ahead = padded(stops[stops.searchsorted(before, "right") :], _BURST)
@@ -185,22 +200,25 @@ def _integrate(
         taken = np.diff(burst_times[:count], prepend=before) > 0
         times.append(burst_times[:count][taken])
         laws.append(np.maximum(burst_laws[:count][taken], 0))
-        pace.note(count, state.t - before, model.horizon - state.t)
-        failure = _failure(state, pace)
+        pace.note(count, state.t - before, model.end - state.t)
+        failure = _failure(model, state, pace, m)
     if state.y[-1] > 0:
         raise ProblemError("the policy leaves the bounds of the controls.")
-    terminal = model.fading(model.horizon - start) * float(
+    terminal = model.fading(model.end - start) * float(
         _terminal_cost(model, np.maximum(state.y[:d], 0))
     )
     paid = np.append(state.y[d:-1], terminal) * (np.nan if failure else 1)
-    terms = dict(zip([*names, "terminal"], paid.tolist(), strict=True))
+    terms = dict(zip(names, paid.tolist(), strict=True))
     error = 10 * pace.loosest * float(np.abs(paid).sum())
     reason = failure or "reached the horizon"
     flow = Flow(np.hstack(times), np.vstack(laws), terms, error, reason, policy, model=model)
     return flow, pace.loosest
 
 
-def _failure(state: _State, pace: _Pace) -> str:
+def _failure(model: Model, state: _State, pace: _Pace, first: np.ndarray) -> str:
+    law = state.y[: model.size]
+    if model.is_open and law.max() > (_ENDLESS if state.step > 0 else 1e9) * (first.sum() or 1):
+        return f"the population in {model.states[law.argmax()]} blows up near t = {state.t:.6g}"
     if not state.step > 0:
         return f"the control, a rate or a cost is not finite at t = {state.t:.6g}"
     if pace.tried > _MOST_STEPS + 20 * pace.allowed:
@@ -208,13 +226,6 @@ def _failure(state: _State, pace: _Pace) -> str:
     return ""
 
 
-def term_names(model: Model) -> list[str]:
-    """The running terms, in the order of their keys. The name "terminal" is kept for g."""
-    keys = sorted(_field.eval_shape(model, 0.0, model.initial, model.lower).terms)
-    return ["terminal (running)" if key == "terminal" else key for key in keys]
-
-
-_field = jax.jit(Model.field, static_argnums=0)
 _terminal_cost = jax.jit(Model.terminal_cost, static_argnums=0)
 
 
@@ -234,8 +245,8 @@ def _advance(
     state: _State,
 ) -> tuple[_State, Array, Array, Array]:
     """Try up to `_BURST` steps, landing on `stops`. Returns their count, and t and m after each."""
-    d, span = model.size, model.horizon - start
-    tiny = 1e-14 * model.horizon
+    d, span = model.size, model.end - start
+    tiny = 1e-14 * model.end
 
     def slope(stop: Array, t: Array, y: Array) -> Array:
         t, m = jnp.minimum(t, stop - tiny), jnp.maximum(y[:d], 0)  # data may jump at `stop`
@@ -246,10 +257,10 @@ def _advance(
 
     def attempt(carry: tuple) -> tuple:
         (t, step, y), count, times, laws = carry
-        stop = jnp.where(stops > t, stops, model.horizon).min()
+        stop = jnp.where(stops > t, stops, model.end).min()
         h = jnp.minimum(jnp.minimum(step, span / _FEWEST_STEPS + tiny), stop - t)
         new, error = _cash_karp(partial(slope, stop), t, y, h)
-        ratio = _error_size(y, new, error, d) / tolerance
+        ratio = _error_size(model, y, new, error) / tolerance
         ratio = jnp.maximum(ratio, 30.0 * _skips_a_band(model, y[:d], new[:d]).astype(float))
         finite = jnp.isfinite(ratio) & jnp.isfinite(new).all()
         taken = finite & ((ratio <= 1) | (h <= tiny))
@@ -261,7 +272,7 @@ def _advance(
         return _State(t, step, y), count + 1, times.at[count].set(t), laws.at[count].set(y[:d])
 
     return jax.lax.while_loop(
-        lambda carry: (carry[0].t < model.horizon) & (carry[0].step > 0) & (carry[1] < _BURST),
+        lambda carry: (carry[0].t < model.end) & (carry[0].step > 0) & (carry[1] < _BURST),
         attempt,
         (state, jnp.array(0), jnp.zeros(_BURST), jnp.zeros((_BURST, d))),
     )
@@ -298,8 +309,9 @@ def _cash_karp(slope: Callable, t: Array, y: Array, h: Array) -> tuple[Array, Ar
     return y + h * _FIFTH @ slopes, h * (_FIFTH - _FOURTH) @ slopes
 
 
-def _error_size(old: Array, new: Array, error: Array, d: int) -> Array:
+def _error_size(model: Model, old: Array, new: Array, error: Array) -> Array:
     """Each mass counts by its own size, since a small one may grow, as an epidemic does."""
-    size = jnp.maximum(jnp.abs(old), jnp.abs(new))
-    of_law = jnp.sqrt(jnp.mean((error[:d] / (size[:d] + 1e-5 / d)) ** 2))
+    size, d = jnp.maximum(jnp.abs(old), jnp.abs(new)), model.size
+    heads = size[:d].sum() + 1e-100 if model.is_open else 1
+    of_law = jnp.sqrt(jnp.mean((error[:d] / (size[:d] + 1e-5 * heads / d)) ** 2))
     return jnp.maximum(of_law, jnp.abs(error[d:-1]).sum() / (size[d:-1].sum() + 1e-300))

@@ -43,22 +43,31 @@ class Tabular:
         return vars(self) | ({"model": None, "_kept": self.columns()} if self.model else {})
 
 
-def point_columns(model: Model, t: np.ndarray, m: np.ndarray) -> Columns:
+def point_columns(
+    model: Model, t: np.ndarray, m: np.ndarray, left: np.ndarray | None = None
+) -> Columns:
     dates = {"date": spelled(dates_at(model.start_date, t))} if model.start_date else {}
     masses = {f"m[{name}]": mass for name, mass in zip(model.states, m.T, strict=True)}
-    return {"t": t, **dates, **masses}
+    budgets = () if left is None else zip(model.constraints.budgets, left.T, strict=True)
+    return {"t": t, **dates, **masses, **{f"left[{name}]": x for name, x in budgets}}
 
 
 def control_columns(model: Model, listed: np.ndarray) -> Columns:
-    """(n, k) by label. A control named like another column is told apart from it."""
+    """(n, k) by label."""
+    return dict(zip(control_headers(model), listed.T, strict=True))
+
+
+def control_headers(model: Model) -> list[str]:
+    """A control named like another column is told apart from it."""
     taken = {"value", "date", *model.states}
-    labels = (f"control {label}" if label in taken else label for label in model.control_labels)
-    return dict(zip(labels, listed.T, strict=True))
+    return [f"control {label}" if label in taken else label for label in model.control_labels]
 
 
-def flow_columns(model: Model, t: np.ndarray, m: np.ndarray, controls: np.ndarray) -> Columns:
+def flow_columns(
+    model: Model, t: np.ndarray, m: np.ndarray, controls: np.ndarray, left: np.ndarray | None
+) -> Columns:
     """A plan has one control fewer than times, and its last row repeats the last."""
     if not len(controls):
-        return point_columns(model, t, m)
+        return point_columns(model, t, m, left)
     listed = np.asarray(jax.vmap(model.listed_controls)(controls))
-    return point_columns(model, t, m) | control_columns(model, padded(listed, len(t)))
+    return point_columns(model, t, m, left) | control_columns(model, padded(listed, len(t)))

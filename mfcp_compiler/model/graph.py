@@ -30,9 +30,17 @@ class DenseGraph:
     def target(self) -> np.ndarray:
         return np.nonzero(self.present)[1]
 
+    is_open = False
+
     def prices(self, p: Array) -> Array:
         """p_j - p_i on each edge i -> j."""
         return p[None, :] - p[:, None]
+
+    def fluxes(self, m: Array, rates: Array) -> Array:
+        return m[:, None] * rates
+
+    def per_head(self, m: Array, values: Array) -> Array:
+        return self.outgoing(values)
 
     def drift(self, m: Array, rates: Array) -> Array:
         return m @ rates - m * rates.sum(axis=1)
@@ -59,7 +67,10 @@ class DenseGraph:
 
 @dataclass(frozen=True, eq=False)
 class SparseGraph:
-    """Edge arrays have shape (E,). Two edges may join the same states; their rates add up."""
+    """Edge arrays have shape (E,). Two edges may join the same states; their rates add up.
+
+    An end at `size` is the outside, which has the mass 1 and the costate 0.
+    """
 
     size: int
     source: np.ndarray  # (E,) int
@@ -69,25 +80,46 @@ class SparseGraph:
     def shape(self) -> tuple[int, ...]:
         return self.source.shape
 
+    @cached_property
+    def is_open(self) -> bool:
+        return self.size in self.source or self.size in self.target
+
     def prices(self, p: Array) -> Array:
         """p_j - p_i on each edge i -> j."""
+        p = self._with_outside(p, 0)
         return p[self.target] - p[self.source]
 
+    def fluxes(self, m: Array, rates: Array) -> Array:
+        return self._with_outside(m, 1)[self.source] * rates
+
     def drift(self, m: Array, rates: Array) -> Array:
-        flux = m[self.source] * rates
-        return jnp.zeros(self.size, flux.dtype).at[self.target].add(flux) - self.outgoing(flux)
+        flux = self.fluxes(m, rates)
+        return self._by_state(self.target, flux) - self.outgoing(flux)
 
     def outgoing(self, values: Array) -> Array:
         """The sum over each state's edges, (d,)."""
-        return jnp.zeros(self.size, values.dtype).at[self.source].add(values)
+        return self._by_state(self.source, values)
+
+    def per_head(self, m: Array, values: Array) -> Array:
+        """The same, with the values of the inflows shared among all heads."""
+        if not self.is_open:
+            return self.outgoing(values)
+        return self.outgoing(values) + jnp.sum(values, where=self.source == self.size) / m.sum()
 
     def generator(self, rates: Array, p: Array) -> Array:
         """sum_j Q_ij (p_j - p_i) for each state, (d,)."""
         return self.outgoing(rates * self.prices(p))
 
     def matrix(self, values: Array) -> Array:
+        """Without the inflows and outflows."""
         empty = jnp.zeros((self.size, self.size), values.dtype)
-        return empty.at[self.source, self.target].add(values)
+        return empty.at[self.source, self.target].add(values, mode="drop")
+
+    def _with_outside(self, x: Array, value: int) -> Array:
+        return jnp.pad(x, (0, 1), constant_values=value) if self.is_open else x
+
+    def _by_state(self, ends: np.ndarray, values: Array) -> Array:
+        return jnp.zeros(self.size, values.dtype).at[ends].add(values, mode="drop")
 
     def listed(self, values: Array) -> Array:
         """An edge array in the order of `source` and `target`, (E,)."""

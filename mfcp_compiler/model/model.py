@@ -14,6 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.model.constraints import Constraints
 from mfcp_compiler.model.control_set import ControlSet
 from mfcp_compiler.model.graph import Graph
 from mfcp_compiler.model.state_space import StateSpace
@@ -23,6 +24,10 @@ from mfcp_compiler.model.work import operations
 
 Policy = Callable[[Array, Array], Array]
 """A feedback (t, m) -> control."""
+
+
+FADED = 18.0
+"""The discount rate times the time at which a flow with no horizon is cut off."""
 
 
 def use_float64() -> None:
@@ -69,6 +74,7 @@ class Model:
     states: tuple[str, ...]
     graph: Graph
     horizon: float
+    """It may be inf, if there is a discount and nothing depends on t."""
     lower: np.ndarray
     upper: np.ndarray
     rates: Callable[[Array, Array, Array], Array]
@@ -108,6 +114,12 @@ class Model:
     """() -> rows a, (k, d), such that a cost or a rate jumps or bends where a . m = 0."""
     cones: Callable[[], np.ndarray] | None = None
     """() -> matrices A, (k, d, d), such that a cost or a rate holds the norm of A m."""
+    constraints: Constraints = field(default_factory=Constraints)
+    """The maximiser keeps those that are resources."""
+    constraint_sides: Callable[[Array, Array, Array], tuple[Array, Array]] | None = None
+    """(t, m, u) -> each constraint's left side and its bound. A budget has its integrand."""
+    budget_maximiser: Callable[[Array, Array, Array, Array], Array] | None = None
+    """(t, m, z, prices) -> the maximiser when what each budget integrates is paid for too."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """The numbers that the `Bound` functions among the fields read."""
 
@@ -126,6 +138,19 @@ class Model:
     @property
     def size(self) -> int:
         return len(self.states)
+
+    @property
+    def is_open(self) -> bool:
+        return self.graph.is_open
+
+    @property
+    def is_endless(self) -> bool:
+        return math.isinf(self.horizon)
+
+    @property
+    def end(self) -> float:
+        """T or, with no horizon, the time by which the discount has left nothing that counts."""
+        return FADED / self.discount if self.is_endless else self.horizon
 
     @property
     def entries(self) -> int:
@@ -151,11 +176,11 @@ class Model:
 
     @cached_property
     def control_set(self) -> ControlSet:
-        return ControlSet(self.lower, self.upper, 10 * max(1, 1 / self.horizon))
+        return ControlSet(self.lower, self.upper, 10 * max(1, 1 / self.end))
 
     @cached_property
     def timeline(self) -> Timeline:
-        return Timeline(self.horizon, self.jumps)
+        return Timeline(self.end, self.jumps)
 
     @cached_property
     def kink_planes(self) -> np.ndarray:
@@ -171,12 +196,35 @@ class Model:
 
         def rates(m: Array) -> Array:
             u = self.control_set.sample(0.37) + 0 * m[0]
-            return self.graph.listed(self.field(0.37 * self.horizon + 0 * m[0], m, u).rates)
+            return self.graph.listed(self.field(0.37 * self.end + 0 * m[0], m, u).rates)
 
         if self.size * self.entries > 2**24:
             return np.zeros((0, self.size), bool)
-        at_vertices = np.asarray(jax.jit(jax.vmap(rates))(np.eye(self.size)))
-        return growing_sets(self.graph, at_vertices * self.horizon > 1e-20)
+        with jax.core.eval_context():  # it may first be asked for under `jit`
+            at_vertices = np.asarray(jax.jit(jax.vmap(rates))(np.eye(self.size)))
+        return growing_sets(self.graph, at_vertices * self.end > 1e-20)
+
+    @cached_property
+    def constraint_sizes(self) -> np.ndarray:
+        """The size of each bound or, where that is 0, of what the left side can be, (n,)."""
+        rng, count = np.random.default_rng(0), 8
+        spread = rng.dirichlet(np.ones(self.size), count) * (self.initial.sum() or 1)
+        controls = np.array([self.control_set.sample(rng.random(self.lower.shape)) for _ in spread])
+        points = np.linspace(0, self.end, count), (self.initial[None] + spread) / 2, controls
+        with jax.core.eval_context():
+            sides = jax.jit(jax.vmap(self.sides))(*points)
+        left, bound = (np.nanmax(np.abs(np.asarray(x)), axis=0) for x in sides)
+        left[self.constraints.rows("budget")] *= self.end
+        return np.where(bound > 0, bound, np.where(left > 0, left, 1))
+
+    @cached_property
+    def allowances(self) -> np.ndarray:
+        """The whole of each budget."""
+        if not len(rows := self.constraints.rows("budget")):
+            return np.zeros(0)
+        with jax.core.eval_context():
+            bounds = jax.jit(self.sides)(0.0, self.initial, self.control_set.sample(0.5))[1]
+            return np.asarray(bounds)[rows]
 
     @cached_property
     def control_labels(self) -> tuple[str, ...]:
@@ -191,6 +239,18 @@ class Model:
                 axes = (x or map(str, range(n)) for x, n in zip(named, part.shape, strict=True))
                 labels += [f"{name}[{', '.join(at)}]" if at else name for at in product(*axes)]
         return tuple(labels)
+
+    @cached_property
+    def control_slots(self) -> np.ndarray:
+        """Where each listed control stands in the flattened u, which may hold padding."""
+        places = np.arange(self.lower.size, dtype=float).reshape(self.lower.shape)
+        return np.asarray(self.listed_controls(places)).astype(int)
+
+    @cached_property
+    def term_names(self) -> list[str]:
+        """The running terms, in the order of their keys, and then "terminal" for g."""
+        keys = sorted(jax.eval_shape(self.field, 0.0, self.initial, self.lower).terms)
+        return [*("terminal (running)" if key == "terminal" else key for key in keys), "terminal"]
 
     def listed_controls(self, u: ArrayLike) -> Array:
         """One control, as a vector in the order of `control_labels`."""
@@ -232,10 +292,20 @@ class Model:
         terms = {name: jnp.sum(m * cost) for name, cost in self.running_costs(t, m, u).items()}
         return Field(rates, self.graph.drift(m, rates), terms)
 
+    def leaving(self, t: Array, m: Array, u: Array, rates: Array) -> Array:
+        """The rate at which each mass relaxes, which bounds the length of a step, (d,)."""
+        return self.graph.outgoing(rates)
+
     def terms_per_head(self, t: Array, m: Array, u: Array, z: Array) -> tuple[Array, list[Array]]:
         """The priced rate on each edge, and each term's cost per head, (d,)."""
         m = self.lifted(m)
         return self.rates(t, m, u) * z, list(self.running_costs(t, m, u).values())
+
+    def sides(self, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
+        """The left side and the bound of each constraint, (n,)."""
+        if self.constraint_sides is None:
+            return m[:0], m[:0]
+        return self.constraint_sides(t, self.lifted(m), u)
 
     def terminal_cost(self, m: Array) -> Array:
         m = self.lifted(m)
@@ -244,6 +314,28 @@ class Model:
     def control_at_prices(self, t: Array, m: Array, z: Array) -> Array:
         """The maximiser, held fixed under differentiation (the envelope theorem)."""
         return self._maximised(t, self.lifted(m), z)
+
+    def held_to_resources(self, t: Array, m: Array, u: Array) -> Array:
+        """u itself, with a slope in m that keeps each binding resource binding.
+
+        With that slope the envelope theorem holds as it does in a box.
+        """
+        if not len(rows := self.constraints.rows("resource")):
+            return u
+
+        def excess(m: Array, u: Array) -> Array:
+            return jnp.subtract(*self.sides(t, m, u))[rows]
+
+        fixed, width = jax.lax.stop_gradient(m), self.control_set.width
+        free = jnp.minimum(u - self.lower, self.upper - u) > 1e-9 * width
+        slopes = jax.jacrev(excess, 1)(fixed, u) * jnp.where(free, width, 0)[None]
+        slopes = slopes.reshape(len(rows), -1)
+        reach = jnp.linalg.norm(slopes, axis=1)
+        units = jnp.where(jnp.abs(excess(fixed, u)) < 1e-7 * reach, 1 / reach, 0)
+        slopes, moved = units[:, None] * slopes, units * (excess(m, u) - excess(fixed, u))
+        if len(rows) > 1:
+            moved = jnp.linalg.inv(slopes @ slopes.T + 1e-9 * np.eye(len(rows))) @ moved
+        return u - width * (moved @ slopes).reshape(u.shape)
 
     def optimal_control(self, t: ArrayLike, m: ArrayLike, p: ArrayLike) -> Array:
         t, m, p = self._point(t, m, p)
@@ -262,7 +354,10 @@ class Model:
 
     def state_hamiltonians(self, t: ArrayLike, m: ArrayLike, p: ArrayLike) -> Array:
         if self.shares_controls:
-            raise ProblemError("H does not split by state here, since states share a control.")
+            raise ProblemError(
+                "H does not split by state here: states share a control or a resource, "
+                "or the population is open."
+            )
         t, m, p = self._point(t, m, p)
         return self.limit(lambda lifted: self._gains(t, lifted, p), m)
 
@@ -309,7 +404,12 @@ class Model:
         return jnp.where(jnp.isinf(u).any() & marked, jnp.inf, gains)
 
     def _gains_of(self, t: Array, m: Array, p: Array, u: Array) -> Array:
-        moved = self.graph.generator(self.rates(t, m, u), p)
+        graph, rates = self.graph, self.rates(t, m, u)
+        moved = (
+            graph.per_head(m, rates * graph.prices(p))
+            if self.is_open
+            else graph.generator(rates, p)
+        )
         return -sum(self.running_costs(t, m, u).values(), moved)
 
     def _point(self, t: ArrayLike, m: ArrayLike, p: ArrayLike) -> tuple[Array, Array, Array]:

@@ -24,10 +24,15 @@ class StateSpace:
 
     def __init__(self, graph: Graph, initial: np.ndarray, domain: Callable | None) -> None:
         self.initial, d = np.asarray(initial, float), len(initial)
-        links = coo_array((np.ones(len(graph.source)), (graph.source, graph.target)), (d, d))
+        ends = np.array([graph.source, graph.target])
+        inner = ends.max(axis=0, initial=0) < d
+        links = coo_array((np.ones(inner.sum()), tuple(ends[:, inner])), (d, d))
         self.component: np.ndarray = connected_components(links, directed=False)[1]
         """For each state, the set of states that it can trade mass with, (d,)."""
-        self.masses = self.component_masses(self.initial[None])[0]
+        masses = self.component_masses(self.initial[None])[0]
+        self.is_open = np.isin(range(len(masses)), self.component[ends.min(axis=0)[~inner]])
+        """For each component, whether it has an inflow or an outflow."""
+        self.masses = np.where(self.is_open & (masses == 0), masses.sum() or 1, masses)
         self.even: np.ndarray = (self.masses / np.bincount(self.component))[self.component]
         """The law that spreads each component's mass evenly."""
         self._domain = jax.jit(jax.vmap(domain)) if domain else None

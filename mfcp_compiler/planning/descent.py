@@ -10,7 +10,9 @@ import numpy as np
 
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning import mesh
-from mfcp_compiler.planning.transcription import MOST_STEPS, Sweep, Transcription
+from mfcp_compiler.planning.runge_kutta import MOST_STEPS
+from mfcp_compiler.planning.transcription import Sweep, Transcription
+from mfcp_compiler.planning.watch import report
 
 _REFIT, _UNSTABLE = 1.7, 2.5
 """The step-error ratios at which the steps are fitted anew, and a trial is not believed."""
@@ -28,6 +30,8 @@ class Iterate:
     gradient: np.ndarray
     metric: np.ndarray
     costates: np.ndarray
+    """Each cell's mean."""
+    node_costates: np.ndarray
 
     @property
     def loss(self) -> np.ndarray:
@@ -91,6 +95,8 @@ def descend(
     savings: list[float] = []
     slack = np.inf
     while len(savings) < iterations:
+        if point.problem.blur is None:
+            report(point.sweep.cost, len(point.controls), point)
         new = _line_search(point, memory.direction(point, box), box)
         if new is None and memory.rows:
             memory.rows.clear()

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfcp_compiler.flow.follow import Flow
+from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.continuation import cost_of
 from mfcp_compiler.planning.descent import Iterate, on_mesh
+from mfcp_compiler.planning.result import Guess
 from mfcp_compiler.planning.transcription import COARSEST
 
 _FEW = 4
@@ -23,17 +25,19 @@ _MOST_STEPS, _MOST_WORK = 2e4, 1e6
 """For the flow of one bold guess: its steps, and those times the size of the model."""
 
 
-def replayed(model: Model, flow: Flow, cells: int, step_tolerance: float) -> Iterate | None:
+def replayed(
+    model: Model, t: float, m: np.ndarray, flow: Guess, cells: int, step_tolerance: float
+) -> Iterate | None:
     """The controls along a flow, averaged over the cells of a mesh that suits them."""
 
     def sampled(nodes: np.ndarray) -> Iterate | None:
         gauss = np.diff(nodes) / np.sqrt(12)
         early, late = (flow.controls_at(mesh.middles(nodes) + side * gauss) for side in (-1, 1))
-        return on_mesh(model, flow.laws[0], nodes, (early + late) / 2, step_tolerance)
+        return on_mesh(model, m, nodes, (early + late) / 2, step_tolerance)
 
     steps = np.linspace(0, len(flow.times) - 1, cells // 2 + 1)
-    nodes = np.interp(steps, np.arange(len(flow.times)), flow.times)
-    point = sampled(np.union1d(nodes, mesh.graded(model, flow.times[0], cells // 2)))
+    nodes = np.interp(steps, np.arange(len(flow.times)), flow.times).clip(t, model.end)
+    point = sampled(np.union1d(nodes, mesh.graded(model, t, cells // 2)))
     return point and sampled(mesh.equalised(model, point.problem.nodes, point.loss, cells))
 
 
@@ -66,6 +70,25 @@ def first_guesses(
     return [*points, *full, *ranked[: 1 + count // 8]]
 
 
+def inner_controls(model: Model, t: float, m: np.ndarray, count: int) -> list[np.ndarray]:
+    """Controls inside the box: its middle, near doing nothing, near full effort, and at random."""
+    idle = model.control_set.project(np.nan_to_num(_idle(model, t, m)))
+    low, middle, high = (model.control_set.sample(share) for share in (0, 0.5, 1))
+    full, rng = np.where(high - idle >= idle - low, high, low), np.random.default_rng(0)
+    others = (model.control_set.sample(rng.uniform(0.05, 0.95, idle.shape)) for _ in range(count))
+    targets = [middle, 0.9 * idle + 0.1 * middle, 0.9 * full + 0.1 * middle, *others]
+    return [_slowed(model, t, m, idle, u, 16) for u in targets[:count]]
+
+
+def no_finite_cost(model: Model, t: float, m: np.ndarray) -> ProblemError:
+    cause = (
+        "A cost or a rate is not finite along the flow, or the rates are too fast for the horizon"
+    )
+    if model.is_open and "blows up" in (reason := follow(model, model.idle, t, m).reason):
+        cause = f"With nothing done, {reason}"
+    return ProblemError(f"no control that was tried has a finite cost from t = {t:g}. {cause}.")
+
+
 def _bold(model: Model, m: np.ndarray, nodes: np.ndarray, idle: np.ndarray) -> Iterator[np.ndarray]:
     """Full effort first. Then each family of controls at its bounds, and early or late effort."""
     t, middles = nodes[0], mesh.middles(nodes).reshape(-1, *[1] * idle.ndim)
@@ -78,12 +101,12 @@ def _bold(model: Model, m: np.ndarray, nodes: np.ndarray, idle: np.ndarray) -> I
         constants += [np.where(np.any(corner, axis=0), high, low) for corner in corners]
     distinct = {u.tobytes(): u for u in constants if not np.array_equal(u, idle)}
     for k, u in enumerate(list(distinct.values())[:_MOST_CONSTANTS] or [idle]):
-        steps = _fastest(model, t, m, u) * (model.horizon - t)
+        steps = _fastest(model, t, m, u) * (model.end - t)
         affordable = steps <= min(_MOST_STEPS, _MOST_WORK / model.entries)
         u = u if affordable else _slowed(model, t, m, idle, u)
         yield np.broadcast_to(u, (len(middles), *u.shape))
         for share in (1 / 3, 2 / 3) if k == 0 and affordable else ():
-            early = middles < t + share * (model.horizon - t)
+            early = middles < t + share * (model.end - t)
             yield from (np.where(early, u, idle), np.where(early, idle, u))
 
 
@@ -95,9 +118,11 @@ def _families(model: Model) -> list[np.ndarray]:
     return [np.isin(places, part) for part in parts]
 
 
-def _slowed(model: Model, t: float, m: np.ndarray, idle: np.ndarray, u: np.ndarray) -> np.ndarray:
+def _slowed(
+    model: Model, t: float, m: np.ndarray, idle: np.ndarray, u: np.ndarray, jumps: float = 3
+) -> np.ndarray:
     """Drawn towards `idle` until its rates suit the horizon, however wide the bounds are."""
-    allowed = 2 * _fastest(model, t, m, idle) + 3 / (model.horizon - t)
+    allowed = 2 * _fastest(model, t, m, idle) + jumps / (model.end - t)
     for _ in range(60):
         if _fastest(model, t, m, u) <= allowed:
             break

@@ -22,9 +22,9 @@ def reoptimised(model: Model, flow: Flow, effort: Effort) -> float:
     below what the new controls cost, less their own mesh's loss. At a kink in m, where
     a descent stalls, it is what continuation reaches.
     """
-    best = flow.cost
+    best, start = flow.cost, (flow.times[0], flow.laws[0])
     for level in range(effort.meshes):
-        point = replayed(model, flow, effort.cells * 2**level, _STEP_TOLERANCE / 2**level)
+        point = replayed(model, *start, flow, effort.cells * 2**level, _STEP_TOLERANCE / 2**level)
         if point is None:
             break
         if touches_a_kink(point):

@@ -8,7 +8,9 @@ from mfcp_compiler.model import Model
 def graded(model: Model, t: float, cells: int) -> np.ndarray:
     """Short cells at both ends, where the sharp layers are."""
     x = np.linspace(0, 1, cells + 1)
-    return _with_jumps(model, t + (model.horizon - t) * x**2 / (x**2 + (1 - x) ** 2))
+    if model.is_endless:
+        return t + (model.end - t) * x**3
+    return _with_jumps(model, t + (model.end - t) * x**2 / (x**2 + (1 - x) ** 2))
 
 
 def bisected(nodes: np.ndarray) -> np.ndarray:
@@ -55,7 +57,7 @@ def transferred(nodes: np.ndarray, controls: np.ndarray, new: np.ndarray) -> np.
 def _with_jumps(model: Model, nodes: np.ndarray) -> np.ndarray:
     """A short span between two of them is cut up too, so that it is refined with the rest."""
     ends = model.timeline.nodes(nodes[0])
-    short = np.flatnonzero(np.diff(ends) < model.horizon / 64)
+    short = np.flatnonzero(np.diff(ends) < model.end / 64)
     parts = max(1, len(nodes) // max(32, len(short)))
     cuts = np.linspace(ends[short], ends[short + 1], parts, endpoint=False).ravel()
-    return np.unique(np.hstack([np.minimum(nodes[:-1], model.horizon), ends, cuts]))
+    return np.unique(np.hstack([np.minimum(nodes[:-1], model.end), ends, cuts]))

@@ -17,7 +17,7 @@ from mfcp_compiler.model import DenseGraph, Model
 from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.descent import Bounds, Descent, Iterate, descend, fitted
-from mfcp_compiler.planning.transcription import TRACE
+from mfcp_compiler.planning.runge_kutta import TRACE
 
 _GRID, _HALVINGS = 48, 36
 _ROUNDS = 12
@@ -152,7 +152,7 @@ def _search_cell(
         def score(v: Array) -> Array:
             v = jnp.where(varied, v, u)
             priced, terms = model.terms_per_head(t, m, v, z)
-            costs = model.lifted(m) * sum(terms, model.graph.outgoing(priced))
+            costs = model.lifted(m) * sum(terms, model.graph.per_head(model.lifted(m), priced))
             return (costs if model.is_on_edges(u) else costs.sum()[None])[owner]
 
         best, saving = _minimise(score, low, high, u)

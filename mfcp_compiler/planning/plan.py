@@ -1,15 +1,16 @@
 """The optimal flow from one start, by a direct method that uses only f, g and the rates."""
 
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.follow import Flow, checked_start
+from mfcp_compiler.flow.follow import checked_start
 from mfcp_compiler.model import Model
-from mfcp_compiler.model.columns import Columns, Tabular, flow_columns
+from mfcp_compiler.planning.constrained_plan import ConstrainedSearch
 from mfcp_compiler.planning.continuation import (
     BROAD,
     WIDTHS,
@@ -20,11 +21,14 @@ from mfcp_compiler.planning.continuation import (
     with_smoothing,
 )
 from mfcp_compiler.planning.descent import Iterate, descend, fitted
-from mfcp_compiler.planning.guesses import first_guesses, replayed
+from mfcp_compiler.planning.guesses import first_guesses, no_finite_cost, replayed
 from mfcp_compiler.planning.needles import affordable, descend_globally, needle_gain
 from mfcp_compiler.planning.refinement import Level, Refinement, level_of
+from mfcp_compiler.planning.result import Guess, Plan
 from mfcp_compiler.planning.transcription import COARSEST
+from mfcp_compiler.planning.watch import STOPS, Watch, report
 
+TOLERANCE = 3e-6
 _STALLED = 3e-3
 """A gap in Pontryagin's principle, as a share of the cost, that no converged search leaves.
 
@@ -32,26 +36,6 @@ At a kink in m the cost stops falling short of the optimum, and only this gap re
 """
 _ROUGH = 3e-4
 """The least error that is claimed on a kink, where two meshes may agree by stalling alike."""
-
-
-@dataclass(frozen=True, eq=False)
-class Plan(Tabular):
-    """The best flow found. `cost` is its limit as the mesh is refined."""
-
-    cost: float
-    error: float
-    """An estimate of how far `cost` is from the nearest local optimum's."""
-    settled: bool
-    reason: str
-    times: np.ndarray  # (k + 1,)
-    laws: np.ndarray  # (k + 1, d)
-    controls: np.ndarray  # (k, *u.shape), each held from its time to the next
-    other_costs: tuple[float, ...] = ()
-    """Of the other local optima that were found, to about 1e-3."""
-    model: Model | None = field(default=None, repr=False, kw_only=True)
-
-    def _columns(self, model: Model) -> Columns:
-        return flow_columns(model, self.times, self.laws, self.controls)
 
 
 @dataclass(frozen=True)
@@ -64,6 +48,8 @@ class Effort:
     meshes: int
     iterations: int
     """On each mesh."""
+    lists: bool = True
+    """Whether the listed controls matter, beside the cost."""
 
     @classmethod
     def full(cls, model: Model) -> "Effort":
@@ -82,29 +68,72 @@ def plan(
     t: float = 0.0,
     m: ArrayLike | None = None,
     *,
-    guess: Flow | None = None,
-    tolerance: float = 3e-6,
+    left: np.ndarray | None = None,
+    every: float | None = None,
+    guess: Guess | None = None,
+    tolerance: float = TOLERANCE,
     effort: Effort | None = None,
+    watch: Watch | None = None,
 ) -> Plan:
     """Optimise from several first guesses, refining the mesh until the cost settles.
 
-    `m` defaults to the model's `initial`, and `tolerance` is relative. The feedback of `guess`,
-    a flow from the same start, is tried as well.
+    `m` defaults to the model's `initial`, and `left` to the whole of each budget. `tolerance` is
+    relative. The controls of `guess` are tried as well. Under a `watch`, the end of its time or
+    Ctrl-C gives the best so far.
     """
     t, law = checked_start(model, t, model.initial if m is None else m)
-    if model.horizon - t <= 1e-12 * model.horizon:
-        cost, none = float(model.terminal_cost(jnp.asarray(law))), np.empty((0, *model.lower.shape))
-        return Plan(cost, 0.0, True, "no time is left", np.array([t]), law[None], none, model=model)
-    effort = effort or Effort.full(model)
-    points = first_guesses(model, t, law, effort.guesses, effort.cells)
+    left, effort = model.allowances if left is None else left, effort or Effort.full(model)
+    if model.end - t <= 1e-12 * model.end:
+        return _at_the_end(model, law, left)
+    with watch.kept() if watch else nullcontext():
+        if len(model.constraints) or every is not None:
+            search = ConstrainedSearch(model, t, law, left, every, tolerance)
+            return search.plan(guess, (effort.guesses + 1) // 3, effort.lists, watch)
+        try:
+            return _unconstrained(model, t, law, guess, tolerance, effort)
+        except STOPS as stop:
+            if watch is None or watch.best is None:
+                raise
+            why = watch.why(stop)
+    return _conclusion(level_of(watch.best, np.inf), tolerance, [], why)
+
+
+def _at_the_end(model: Model, law: np.ndarray, left: np.ndarray) -> Plan:
+    cost, slope = jax.value_and_grad(model.terminal_cost)(jnp.asarray(law))
+    none, constraints = np.empty((0, *model.lower.shape)), model.constraints
+    violations = np.zeros(len(constraints))
+    if len(constraints):
+        sides = np.array(model.sides(np.float64(model.end), law, model.idle(model.end, law)))
+        sides[0, constraints.rows("budget")] = model.allowances - left
+        violations = constraints.violations(*sides[:, None], model.constraint_sizes / 100)
+    feasible, reason = bool(violations.max(initial=0) < 1e-6), "no time is left"
+    if not feasible:
+        reason += f" to keep the constraint '{constraints.labels[violations.argmax()]}'"
+    found = Plan(
+        float(cost) if feasible else np.inf,
+        0.0,
+        feasible,
+        reason,
+        np.array([model.end]),
+        law[None],
+        none,
+        paid=float(cost),
+        feasible=feasible,
+        constraints=constraints.summary(violations, 0 * violations),
+        model=model,
+    )
+    return found.completed(np.eye(len(model.term_names))[-1] * float(cost), np.array([slope]))
+
+
+def _unconstrained(
+    model: Model, t: float, law: np.ndarray, guess: Guess | None, tolerance: float, effort: Effort
+) -> Plan:
+    points = first_guesses(model, t, law, effort.guesses, effort.cells) if effort.guesses else []
     if guess is not None:
-        points.append(replayed(model, guess, effort.cells, COARSEST))
-    finite = [point for point in points if point]
-    if not finite:
-        raise ProblemError(
-            f"no control that was tried has a finite cost from t = {t:g}. A cost or a rate is not "
-            "finite along the flow, or the rates are too fast for the horizon."
-        )
+        points.append(replayed(model, t, law, guess, effort.cells, COARSEST))
+    if not (finite := [point for point in points if point]):
+        raise no_finite_cost(model, t, law)
+    report((cheapest := min(finite, key=cost_of)).sweep.cost, len(cheapest.controls), cheapest)
     return _search(finite, tolerance, effort)
 
 
@@ -200,4 +229,6 @@ def _conclusion(level: Level, tolerance: float, others: list[float], obstacle: s
         reason = f"the cost had not settled to {tolerance:g} on the finest mesh, of {cells} cells"
     cost, error = float(level.limit), float(level.error)
     flow = level.problem.nodes, level.laws, level.controls
-    return Plan(cost, error, settled, reason, *flow, tuple(others), model=level.problem.model)
+    model = level.problem.model
+    found = Plan(cost, error, settled, reason, *flow, tuple(others), paid=float(paid), model=model)
+    return found.completed(level.terms, level.costates)

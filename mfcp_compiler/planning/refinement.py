@@ -8,7 +8,8 @@ import numpy as np
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.continuation import touches_a_kink
 from mfcp_compiler.planning.descent import Descent, Iterate, fitted, on_mesh
-from mfcp_compiler.planning.transcription import COARSEST, FINEST, TRACE, Transcription
+from mfcp_compiler.planning.runge_kutta import TRACE
+from mfcp_compiler.planning.transcription import COARSEST, FINEST, Transcription
 
 _APART = 0.05
 """The distance at which two flows are distinct."""
@@ -21,6 +22,8 @@ class Level:
     problem: Transcription
     controls: np.ndarray
     laws: np.ndarray  # at the nodes
+    costates: np.ndarray  # at the nodes, discounted to the start
+    terms: np.ndarray
     loss: np.ndarray
     cost: float
     size: float
@@ -39,9 +42,10 @@ def _level(descent: Descent) -> Level:
 
 
 def level_of(point: Iterate, error: float) -> Level:
-    problem, (cost, size, laws, _) = point.problem, point.sweep
+    problem, (cost, size, laws, _, terms) = point.problem, point.sweep
     laws = np.where(laws > TRACE**0.8, laws, 0)[problem.first_steps]
-    return Level(problem, point.controls, laws, point.loss, cost, size, cost, error)
+    flow = point.controls, laws, point.node_costates, terms
+    return Level(problem, *flow, point.loss, cost, size, cost, error)
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,12 @@ from jax import Array
 
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import obey_interrupt, padded
+from mfcp_compiler.planning.runge_kutta import TRACE, change, error_ratio, stages, third_order
 
-MOST_STEPS = 200_000
 _CLOSE_STEPS, _CLOSE_WORK = 10_000, 500_000
 """For a close look at a control: its steps, and those times the size of the model."""
 COARSEST, FINEST = 0.5, 0.02
 """The range of `Transcription.step_tolerance`."""
-TRACE = 1e-100
-"""A mass put in each empty state, so that its controls are still improved before mass arrives."""
 
 
 class Sweep(NamedTuple):
@@ -36,6 +34,8 @@ class Sweep(NamedTuple):
     laws: np.ndarray  # (steps + 1, d)
     error_ratio: np.ndarray  # (cells,)
     """How many times too long each cell's steps are, for stability or for accuracy."""
+    terms: np.ndarray
+    """In the order of the model's `term_names`."""
 
 
 class _Window(NamedTuple):
@@ -67,11 +67,12 @@ class Transcription:
         return np.concatenate([[0], np.cumsum(self.substeps)])
 
     def forward(self, controls: np.ndarray) -> Sweep:
-        laws, paid, error_ratio = self._steps(controls)
+        laws, terms, ratios = self._steps(controls)
         terminal = self._terminal(laws[-1])[0]
         with np.errstate(invalid="ignore", over="ignore"):
-            cost, size = paid.sum() + terminal, self._size(paid, terminal)
-            return Sweep(cost, size, laws, np.maximum.reduceat(error_ratio, self.first_steps[:-1]))
+            paid, worst = terms.sum(axis=1), np.maximum.reduceat(ratios, self.first_steps[:-1])
+            cost, size = paid.sum() + terminal, cost_size(paid, self._spans, terminal)
+            return Sweep(cost, size, laws, worst, np.append(terms.sum(axis=0), terminal))
 
     def closely_paid(self, controls: np.ndarray) -> float:
         """The cost on far shorter steps, which see what is narrow in m and close in on a jump."""
@@ -80,7 +81,7 @@ class Transcription:
             return self.forward(controls).cost
         substeps = (steps * np.diff(self.nodes) / np.ptp(self.nodes)).astype(int)
         fine = replace(self, substeps=np.maximum(substeps, self.substeps))
-        rates = np.pad(fine._steps(controls)[1] / fine._spans, 1, "edge")
+        rates = np.pad(fine._steps(controls)[1].sum(axis=1) / fine._spans, 1, "edge")
         bends = np.nan_to_num(np.abs(np.diff(rates, 2)) * fine._spans) + 1e-300
         finer = replace(
             self, nodes=fine._times, substeps=1 + (steps * bends / bends.sum()).astype(int)
@@ -88,43 +89,38 @@ class Transcription:
         return finer.forward(controls.repeat(fine.substeps, axis=0)).cost
 
     def _steps(self, controls: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The laws, and what each step pays and its error ratio."""
+        """The laws, and what each step pays by term and its error ratio."""
         laws = np.empty((self.first_steps[-1] + 1, self.model.size))
         laws[0] = np.maximum(self.m, TRACE)
-        paid, error_ratio = np.empty((2, len(laws) - 1))
-        growing = self.model.growing_sets.astype(float)
+        ratios = np.empty(len(laws) - 1)
+        paid = np.empty((len(ratios), len(self.model.term_names) - 1))
         for first, _, window, held in self._sweep(controls, 1):
             steps = slice(first, first + window.used)
-            results = _forward(self.model, window, held, laws[first], self.step_tolerance, growing)
-            laws[1:][steps], paid[steps], error_ratio[steps] = (
+            results = _forward(self.model, window, held, laws[first], self.step_tolerance)
+            laws[1:][steps], paid[steps], ratios[steps] = (
                 np.asarray(result)[: window.used] for result in results
             )
-        return laws, paid, error_ratio
+        return laws, paid, ratios
 
     def backward(self, controls: np.ndarray, sweep: Sweep) -> tuple[np.ndarray, ...]:
-        """The gradient, an estimate of the Hessian's diagonal, and each cell's mean costate."""
+        """The gradient, the Hessian's diagonal roughly, and the costate in each cell and node."""
         gradient, metric = np.zeros_like(controls), np.zeros_like(controls)
         costates = np.zeros((len(controls), self.model.size))
         p = self._terminal(sweep.laws[-1])[1]
+        at_nodes = np.tile(p, (len(self.nodes), 1))
         for first, cell, window, held in self._sweep(controls, -1):
             laws = padded(sweep.laws[first:], len(window.times))
-            p, *parts = _backward(self.model, window, held, laws, p, self._box)
+            p, *parts, starts = _backward(self.model, window, held, laws, p, self._box)
             used = window.cells[window.used - 1] + 1
             for total, part in zip((gradient, metric, costates), parts, strict=True):
                 total[cell : cell + used] += np.asarray(part)[:used]
-        return gradient, metric, costates / self.substeps[:, None]
+            at_nodes[cell : cell + used] = np.asarray(starts)[:used]
+        return gradient, metric, costates / self.substeps[:, None], at_nodes
 
     def cell_means(self, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's mean law and mean discount factor."""
         sums = np.add.reduceat(sweep.laws[:-1] + sweep.laws[1:], self.first_steps[:-1])
-        return sums / (2 * self.substeps[:, None]), _mean_fading(self.model, self.nodes)
-
-    def _size(self, paid: np.ndarray, terminal: float) -> float:
-        """A steady part of the running cost counts only so far, since no control changes it."""
-        whole, spans = np.abs(paid).sum() + abs(terminal), self._spans
-        steady = np.median(paid / spans)
-        varying = np.abs(paid - steady * spans).sum() + abs(terminal)
-        return np.fmin(whole, 100 * varying + 1e-5 * whole)
+        return sums / (2 * self.substeps[:, None]), mean_fading(self.model, self.nodes)
 
     @cached_property
     def _times(self) -> np.ndarray:
@@ -133,7 +129,7 @@ class Transcription:
     @cached_property
     def _spans(self) -> np.ndarray:
         """The steps' lengths, discounted."""
-        return np.diff(self._times) * _mean_fading(self.model, self._times) + 1e-300
+        return discounted_spans(self.model, self._times)
 
     def _terminal(self, m: np.ndarray) -> tuple[float, np.ndarray]:
         decay = self.model.fading(self.nodes[-1] - self.nodes[0])
@@ -171,7 +167,18 @@ class Transcription:
             yield first, cell, window, padded(controls[cell:], len(window.cells))
 
 
-def _mean_fading(model: Model, times: np.ndarray) -> np.ndarray:
+def cost_size(paid: np.ndarray, spans: np.ndarray, terminal: float) -> float:
+    """A steady part of the running cost counts only so far, since no control changes it."""
+    whole, steady = np.abs(paid).sum() + abs(terminal), np.median(paid / spans)
+    varying = np.abs(paid - steady * spans).sum() + abs(terminal)
+    return np.fmin(whole, 100 * varying + 1e-5 * whole)
+
+
+def discounted_spans(model: Model, times: np.ndarray) -> np.ndarray:
+    return np.diff(times) * mean_fading(model, times) + 1e-300
+
+
+def mean_fading(model: Model, times: np.ndarray) -> np.ndarray:
     exponent = -model.discount * (times - times[0])
     return np.exp(exponent[:-1]) * scipy.special.exprel(np.diff(exponent))
 
@@ -190,42 +197,31 @@ def _terminal(model: Model, blur: Array | None, m: Array, decay: Array) -> tuple
 def _field(model: Model, window: _Window, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
     m = jnp.where(m > 0, m, m - jax.lax.stop_gradient(m) + TRACE)  # a stage may overshoot 0
     field = model.smoothed(window.blur).field(t, m, u)
-    return field.drift, model.fading(t - window.start) * field.cost
+    return field.drift, model.fading(t - window.start) * field.listed_terms
 
 
 def _step(model: Model, window: _Window, k: Array, m: Array, u: Array) -> tuple[tuple, Array]:
-    """The law after step k and the cost paid, and then the size of the third-order term."""
+    """The law after step k and the terms paid, and then the size of the third-order term."""
     t, end = window.times[k], window.times[k + 1]
-    h, field = end - t, partial(_field, model, window)
-    instant = jnp.minimum(1e-14 * model.horizon, h)  # data may jump at either end
-    k1, f1 = field(t + instant, m, u)
-    k2, f2 = field(t + h / 2, m + h / 2 * k1, u)
-    k3, f3 = field(t + h / 2, m + h / 2 * k2, u)
-    k4, f4 = field(end - instant, m + h * k3, u)
-    after = m + h / 6 * (k1 + 2 * (k2 + k3) + k4), h / 6 * (f1 + 2 * (f2 + f3) + f4)
-    return after, h * jnp.abs(k3 - k2).sum()
+    found = stages(model, partial(_field, model, window, u=u), t, end, m)
+    moved, paid = change(found, end - t)
+    return (m + moved, paid), third_order(found, end - t, model.size)
 
 
 @partial(jax.jit, static_argnums=0)
-def _forward(
-    model: Model, window: _Window, controls: Array, m: Array, step_tolerance: Array, growing: Array
-) -> tuple:
-    """The law, the cost paid and the step-error ratio of each step."""
+def _forward(model: Model, window: _Window, controls: Array, m: Array, limit: Array) -> tuple:
+    """The law, the terms paid and the step-error ratio of each step."""
 
     def step(k: Array, carry: tuple) -> tuple:
         m, results = carry
         t, h, u = window.times[k], window.times[k + 1] - window.times[k], controls[window.cells[k]]
         (new, paid), third = _step(model, window, k, m, u)
-        leaving = model.graph.outgoing(jnp.abs(model.rates(t, jnp.maximum(m, TRACE), u))).max()
-        fading = h * model.discount * model.fading((t - window.start) / 4)
-        growth = jnp.nan_to_num(jnp.log(growing @ new / (growing @ m))).max(initial=0)
-        change = jnp.stack([jnp.cbrt(4 * third), fading, growth]).max()
-        error_ratio = jnp.maximum(h * leaving, change / step_tolerance)
-        parts = zip(results, (new, paid, error_ratio), strict=True)
+        ratio = error_ratio(model, t, h, (m, new), u, third, window.start, limit)
+        parts = zip(results, (new, paid, ratio), strict=True)
         return new, tuple(rows.at[k].set(row) for rows, row in parts)
 
     n = len(window.cells)
-    empty = jnp.zeros((n, model.size)), jnp.zeros(n), jnp.zeros(n)
+    empty = jnp.zeros((n, model.size)), jnp.zeros((n, len(model.term_names) - 1)), jnp.zeros(n)
     return jax.lax.fori_loop(0, window.used, step, (m, empty))[1]
 
 
@@ -233,22 +229,23 @@ def _forward(
 def _backward(
     model: Model, window: _Window, controls: Array, laws: Array, p: Array, box: tuple
 ) -> tuple[Array, ...]:
-    """The costate before the window, and each cell's gradient, metric and sum of costates."""
+    """The costate before the window, and each cell's gradient, metric, costates and first one."""
 
     def step(i: Array, carry: tuple) -> tuple:
-        after, *totals = carry
+        after, *totals, starts = carry
         k = window.used - 1 - i
         cell, h = window.cells[k], window.times[k + 1] - window.times[k]
         u = controls[cell]
-        _, pull, _ = jax.vjp(partial(_step, model, window, k), laws[k], u, has_aux=True)
-        before, slope = map(_finite, pull((after, jnp.ones(()))))
+        (_, paid), pull, _ = jax.vjp(partial(_step, model, window, k), laws[k], u, has_aux=True)
+        before, slope = map(_finite, pull((after, jnp.ones_like(paid))))
         middle = window.times[k] + h / 2, (laws[k] + laws[k + 1]) / 2
         p = (before + after) / 2
         parts = slope, h * _metric(model, window, *middle, u, p, box), p
-        return before, *(sums.at[cell].add(x) for sums, x in zip(totals, parts, strict=True))
+        sums = (total.at[cell].add(x) for total, x in zip(totals, parts, strict=True))
+        return before, *sums, starts.at[cell].set(before)
 
-    empty = jnp.zeros_like(controls)
-    return jax.lax.fori_loop(0, window.used, step, (p, empty, empty, jnp.zeros_like(laws[1:])))
+    empty, blank = jnp.zeros_like(controls), jnp.zeros_like(laws[1:])
+    return jax.lax.fori_loop(0, window.used, step, (p, empty, empty, blank, blank))
 
 
 def _metric(
@@ -264,10 +261,11 @@ def _metric(
 
     def hamiltonian(u: Array) -> Array:
         drift, paid = _field(model, window, t, m, u)
-        return paid + p @ drift
+        return paid.sum() + p @ drift
 
     def moved(u: Array) -> Array:
-        return (p.max() - p.min()) * (m @ model.graph.outgoing(model.rates(t, m, u)))
+        spread = jnp.ptp(jnp.append(p, 0) if model.is_open else p)
+        return spread * (m @ model.graph.per_head(m, model.rates(t, m, u)))
 
     slope, curvature = jax.jvp(jax.grad(hamiltonian), (u,), ((lower < upper).astype(float),))
     linear = (jnp.abs(slope) + jnp.abs(jax.grad(moved)(u))) / (20 * width)

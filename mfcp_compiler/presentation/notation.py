@@ -11,10 +11,25 @@ from sympy.printing.str import StrPrinter
 
 from mfcp_compiler.presentation.escapes import one_line, tex_name, tex_word
 from mfcp_compiler.problem.form import Form
-from mfcp_compiler.problem.nodes import Control, Entry, Mass, Parameter, RangeSum, Series, Total
-from mfcp_compiler.symbolic.formulas import Price, price_ends, substitute
+from mfcp_compiler.problem.nodes import (
+    OUTSIDE,
+    Control,
+    Entry,
+    Mass,
+    Parameter,
+    RangeSum,
+    Series,
+    Total,
+)
+from mfcp_compiler.symbolic.formulas import (
+    FreeMultiplier,
+    Multiplier,
+    Price,
+    price_ends,
+    substitute,
+)
 
-_FACTOR_ORDER = (Parameter, Series, Mass, Control, Price)
+_FACTOR_ORDER = (Parameter, Series, Mass, Control, Price, Multiplier, FreeMultiplier)
 
 
 class Math(NamedTuple):
@@ -51,6 +66,8 @@ class Notation:
 
     def state(self, state: Mass) -> Math:
         """S[k], or i: the state itself, not its mass."""
+        if state == OUTSIDE:
+            return Math("outside", r"\text{outside}")
         if state.name != "m":
             family = next(x for x in self.form.families if x.name == state.name)
             places = map(self._member, family.indices, state.subscripts)
@@ -86,7 +103,9 @@ class Notation:
         taken |= {k.name for family in families for k in family.members.indices}
         taken |= {total.index.name for formula in formulas for total in formula.atoms(Total)}
         primed = {letter: letter + "'" * (letter in taken) for letter in "FGHQVpsz"}
-        return {letter: Math(x, x if x == letter else f"{{{x}}}") for letter, x in primed.items()}
+        letters = {k: Math(x, x if x == k else f"{{{x}}}") for k, x in primed.items()}
+        prime = "'" * bool({"lambda", "λ"} & taken)
+        return letters | {"λ": Math(f"lambda{prime}", rf"{{\lambda{prime}}}")}
 
     def write(self, text: str, tex: str, *parts: Math) -> Math:
         """A template in which {V}, {H} and the like stand for `letters`."""
@@ -126,6 +145,8 @@ class _Text(StrPrinter):
         if isinstance(node, Price):
             ends = (notation.state(end).text for end in price_ends(notation.form, node))
             return f"{notation.letters['z'].text}[{', '.join(ends)}]"
+        if isinstance(node, Multiplier):
+            return f"{notation.letters['λ'].text}[{one_line(str(node))}]"
         if isinstance(node, Mass):
             return f"m[{notation.state(node).text}]"
         if isinstance(node, Total):
@@ -158,6 +179,9 @@ class _Tex(LatexPrinter):
         if isinstance(entry, Mass):
             return f"m_{{{notation.state(entry).tex}}}"
         subscripts = [self._print(k) for k in entry.subscripts]
+        if isinstance(entry, Multiplier):
+            inside = ", ".join([tex_word(entry.name), *subscripts])
+            return f"{notation.letters['λ'].tex}_{{{inside}}}"
         if isinstance(entry, Series):
             return f"{_subscripted(entry.name, [])}({subscripts[0]})"
         return _subscripted(entry.name, subscripts)

@@ -8,12 +8,18 @@ import numpy as np
 import sympy as sp
 
 from mfcp_compiler.presentation.notation import Math, Notation, word
-from mfcp_compiler.problem.form import Cost, Form, Members
-from mfcp_compiler.problem.nodes import Control, Mass, Parameter, RangeSum, i
+from mfcp_compiler.problem.form import Cost, EdgeFamily, Form, Members
+from mfcp_compiler.problem.nodes import OUTSIDE, Control, Mass, Parameter, RangeSum, i
 from mfcp_compiler.symbolic.formulas import Over, only_where
 from mfcp_compiler.symbolic.terms import box
 
 MOST_LISTED = 24
+_KINDS = {
+    "cap": "a bound on the state, at every time",
+    "resource": "a bound on the controls, at every time",
+    "budget": "a budget, not discounted. V also depends on what is left of it",
+    "target": "a target, at T",
+}
 COMMA = Math(", ", r",\ ")
 
 
@@ -25,7 +31,9 @@ class Section:
 
 
 def statement(n: Notation) -> list[Section]:
-    parts = {"Data": _data, "Flow": _flow, "Objective": _objective, "HJB equation": _equation}
+    parts = {"Data": _data, "Flow": _flow, "Objective": _objective}
+    parts |= {"Constraints": _constraints} if n.form.constraints else {}
+    parts |= {"HJB equation": _equation}
     return [Section(title, tuple(items(n))) for title, items in parts.items()]
 
 
@@ -59,14 +67,18 @@ def summed(formula: sp.Expr, members: Members) -> sp.Expr:
 
 
 def total_cost(costs: tuple[Cost, ...]) -> sp.Expr:
-    """A cost paid in every state is paid by the whole mass, which is 1."""
     per_state = (c.formula if c.state is None else c.state * c.formula for c in costs)
     return sp.Add(*map(summed, per_state, (c.members for c in costs)))
+
+
+def flux(edge: EdgeFamily) -> sp.Expr:
+    return edge.rate if edge.mover is None else edge.mover * edge.rate
 
 
 def whole_families(form: Form) -> dict[Mass, Members] | None:
     """Each family of states, if all edges and costs treat a family's members alike."""
     places = [(end, edge.members) for edge in form.edges for end in (edge.source, edge.target)]
+    places = [(end, members) for end, members in places if end != OUTSIDE]
     places += [(cost.state, cost.members) for cost in form.running if cost.state is not None]
     sizes = {family.name: math.prod(family.shape) for family in form.families}
     alike = all(
@@ -81,7 +93,10 @@ def whole_families(form: Form) -> dict[Mass, Members] | None:
 
 def _data(n: Notation) -> Iterator[str | Math]:
     form = n.form
-    yield f"{form.size} states: {_listed(list(form.states))}. Horizon: T = {form.horizon:g}."
+    horizon = f"Horizon: T = {form.horizon:g}" if form.horizon < math.inf else "No horizon"
+    yield f"{form.size} states: {_listed(list(form.states))}. {horizon}."
+    if form.is_open:
+        yield "The population is open, and m counts heads. The outside has m = 1 and the costate 0."
     if form.start_date:
         yield f"t counts days from the start, {form.start_date}."
     for k, labels in form.member_names.items():
@@ -120,8 +135,7 @@ def _flow(n: Notation) -> Iterator[str | Math]:
         )
     for state, members in (families or {}).items():
         fluxes = (
-            ((edge.target == state) - (edge.source == state)) * edge.source * edge.rate
-            for edge in form.edges
+            ((edge.target == state) - (edge.source == state)) * flux(edge) for edge in form.edges
         )
         change = Math("dm[{}]/dt", r"\dot{{m}}_{{{}}}").format(n.state(state))
         yield for_each(n, equals(change, n(sp.Add(*fluxes))), members)
@@ -135,6 +149,14 @@ def _objective(n: Notation) -> Iterator[str | Math]:
         else Math("", "")
         for time in (n.letters["s"], Math("T", "T"))
     ]
+    if math.isinf(form.horizon):
+        yield n.write(
+            "{V}(m) = inf over controls of Integral(exp(-{}*{s})*{F}, {s} = 0..inf)",
+            r"{V}(m) = \inf_{{\text{{controls}}}} \int_0^\infty e^{{-{} {s}}} {F} \, d{s}",
+            rate,
+        )
+        yield equals(n.letters["F"], n(total_cost(form.running)))
+        return
     yield n.write(
         "{V}(t, m) = inf over controls of Integral({}{F}, {s} = t..T) + {}{G}(m(T))",
         r"{V}(t, m) = \inf_{{\text{{controls}}}} \int_t^T {} {F} \, d{s} + {} {G}(m(T))",
@@ -144,13 +166,32 @@ def _objective(n: Notation) -> Iterator[str | Math]:
     yield equals(n.letters["G"], n(total_cost(form.terminal)))
 
 
+def _constraints(n: Notation) -> Iterator[str | Math]:
+    signs = {"<=": Math("<=", r"\le"), ">=": Math(">=", r"\ge"), "==": Math("==", "=")}
+    for constraint in n.form.constraints:
+        yield f"{constraint.name} is {_KINDS[constraint.kind]}."
+        left = n(constraint.left)
+        if constraint.kind == "budget":
+            left = n.write("Integral({}, {s} = t..T)", r"\int_t^T \left({}\right) d{s}", left)
+        stated = Math(" ", " ").join([left, signs[constraint.sign], n(constraint.bound)])
+        yield for_each(n, stated, constraint.members)
+    yield "V is the least cost of the flows that keep them all. It has no value where none does."
+
+
 def _equation(n: Notation) -> Iterator[str | Math]:
     discount = n.write(" + {}*{V}", r" + {} \, {V}", n(n.form.discount))
-    yield n.write(
-        "-d{V}/dt{} + {H}(t, m, grad {V}) = 0,   {V}(T, m) = {G}(m)",
-        r"-\partial_t {V} {} + {H}(t, m, \nabla {V}) = 0, \qquad {V}(T, m) = {G}(m)",
-        discount if n.form.discount else Math("", ""),
-    )
+    if math.isinf(n.form.horizon):
+        yield n.write(
+            "{}*{V} + {H}(m, grad {V}) = 0",
+            r"{} \, {V} + {H}(m, \nabla {V}) = 0",
+            n(n.form.discount),
+        )
+    else:
+        yield n.write(
+            "-d{V}/dt{} + {H}(t, m, grad {V}) = 0,   {V}(T, m) = {G}(m)",
+            r"-\partial_t {V} {} + {H}(t, m, \nabla {V}) = 0, \qquad {V}(T, m) = {G}(m)",
+            discount if n.form.discount else Math("", ""),
+        )
     yield n.write(
         "{H}(t, m, {p}) = sup over controls of -Sum(m[i]*{Q}[i, j]*{z}[i, j], edges i -> j) - {F},"
         "   {z}[i, j] = {p}[j] - {p}[i]",

@@ -10,6 +10,7 @@ from mfcp_compiler.presentation.statement import (
     Section,
     between,
     equals,
+    flux,
     for_each,
     summed,
     total_cost,
@@ -17,7 +18,9 @@ from mfcp_compiler.presentation.statement import (
 )
 from mfcp_compiler.problem.form import ControlFamily, EdgeFamily
 from mfcp_compiler.problem.nodes import Control, EdgeSum, i, j
-from mfcp_compiler.symbolic.formulas import Price
+from mfcp_compiler.symbolic.formulas import Multiplier, Price
+from mfcp_compiler.symbolic.moving_bounds import narrowed, priced
+from mfcp_compiler.symbolic.resources import resource_rule
 from mfcp_compiler.symbolic.solved import SolvedBlock
 from mfcp_compiler.symbolic.sup import Candidates, Formula, Numeric
 
@@ -25,8 +28,19 @@ from mfcp_compiler.symbolic.sup import Candidates, Formula, Numeric
 def sup_sections(n: Notation, sups: Sequence[SolvedBlock]) -> list[Section]:
     titles = (f"Sup over {', '.join(sup.controls)}" for sup in sups)
     blocks = [Section(t, tuple(_block(n, sup))) for t, sup in zip(titles, sups, strict=True)]
-    shared = any(sup.block.shared for sup in sups)
+    shared = n.form.is_open or any(x.block.shared or x.block.gain.has(Multiplier) for x in sups)
+    if prices := tuple(_multipliers(n, sups)):
+        blocks.append(Section("Multipliers", prices))
     return [*blocks, Section("Hamiltonian", tuple(_hamiltonian(n, shared)))]
+
+
+def _multipliers(n: Notation, sups: Sequence[SolvedBlock]) -> Iterator[str]:
+    if rule := resource_rule(n.form, sups):
+        yield f"For {', '.join(rule.names)}: {rule.reason}."
+        if not rule.convex:
+            yield "Uncertified: it is run from several starts, and the true sup may be larger."
+    for budget in (x for x in priced(n.form) if x.kind == "budget"):
+        yield f"For {budget.name}: what V gains from one more unit of it."
 
 
 def _block(n: Notation, sup: SolvedBlock) -> Iterator[str | Math]:
@@ -35,7 +49,7 @@ def _block(n: Notation, sup: SolvedBlock) -> Iterator[str | Math]:
     yield f"{method} ({answer.rule}): {answer.reason}."
     if block.shared:
         yield "Several states share this decision, so their masses weigh it."
-    families = [family for family in n.form.controls if family.name in block.controls]
+    families = [family for family in narrowed(n.form).values() if family.name in block.controls]
     controls = [_control(sup, family) for family in families]
     bounds = [between(n, f.lower, u, f.upper) for f, u in zip(families, controls, strict=True)]
     best = Math("({})*", r"\left({}\right)^*").format(COMMA.join([n(u) for u in controls]))
@@ -95,7 +109,8 @@ def _hamiltonian(n: Notation, shared: bool) -> Iterator[str | Math]:
     if form.controls:
         yield "With each control at its maximiser:"
     if form.graph is None and (shared or families is None):
-        moved = sp.Add(*(summed(edge.source * move, edge.members) for edge, move in edges))
+        prices = ((x, _price(number, x)) for number, x in enumerate(form.edges))
+        moved = sp.Add(*(summed(flux(edge) * price, edge.members) for edge, price in prices))
         yield equals(n.letters["H"], n(-moved - total_cost(form.running)))
         return
     yield n.write("{H} = Sum(m[i]*{H}^i, all states i)", r"{H} = \sum_i m_i {H}^i")

@@ -11,7 +11,7 @@ from mfcp_compiler.problem import limits, syntax
 from mfcp_compiler.problem.source import Place, Source
 
 SETTINGS = ("states", "T", "M", "f", "g", "edges", "rates", "discount", "initial", "domain")
-TABLES = ("parameters", "define", "controls", "index")
+TABLES = ("parameters", "define", "controls", "index", "constraints")
 
 Kind = Literal["state", "parameter", "definition", "control", "index"]
 _KINDS: dict[str, Kind] = {
@@ -137,6 +137,10 @@ def _columns(source: Source) -> Iterator[Declaration]:
 
 
 def _declaration(kind: Kind, key: str, place: Place) -> Declaration:
+    return Declaration(kind, *name_and_indices(kind, key, place), place)
+
+
+def name_and_indices(kind: str, key: str, place: Place) -> tuple[str, tuple[str, ...]]:
     formula = syntax.parse(key, place)
     base, subscripts = syntax.split(formula.tree)
     name, *indices = words = [formula.spelled(node) for node in (base, *subscripts)]
@@ -144,4 +148,4 @@ def _declaration(kind: Kind, key: str, place: Place) -> Declaration:
     if not is_plain or len(set(words)) < len(words) or (kind == "index" and indices):
         example = "k" if kind == "index" else 'x, "x[k]" or "x[k, l]"'
         raise place.error(f"'{key}' cannot name this {kind}. Write a name such as {example}.")
-    return Declaration(kind, name, tuple(indices), place)
+    return name, tuple(indices)

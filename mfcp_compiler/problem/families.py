@@ -10,7 +10,7 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.problem import algebra
 from mfcp_compiler.problem.declarations import mentions_m
 from mfcp_compiler.problem.evaluate import ONE, Grid
-from mfcp_compiler.problem.form import ControlFamily, Cost, EdgeFamily, Members
+from mfcp_compiler.problem.form import ControlFamily, Cost, EdgeFamily, Members, is_open, population
 from mfcp_compiler.problem.keys import ARROW, Key, edge_key, restricted, state_key
 from mfcp_compiler.problem.namespace import Namespace
 from mfcp_compiler.problem.nodes import Control, Mass, i, j
@@ -47,6 +47,7 @@ def named(names: Namespace) -> Families:
     if "edges" in source.keys:
         raise source.at("edges").error("with a [rates] table, its keys are the edges.")
     edges = [*_named_edges(names)]
+    everyone = population(names.families) if is_open(x for x, _ in edges) else sp.S.One
     if not edges:
         raise source.at("rates").error('[rates] has no edge. Add one, such as "S -> I" = 1.')
     controls = [
@@ -57,8 +58,8 @@ def named(names: Namespace) -> Families:
     return Families(
         tuple(controls),
         tuple(edge for edge, _ in edges),
-        tuple(_named_costs(names, "f", running("f"), edges)),
-        tuple(_named_costs(names, "g", _terminal(names), None)),
+        tuple(_named_costs(names, "f", running("f"), everyone, edges)),
+        tuple(_named_costs(names, "g", _terminal(names), everyone, None)),
     )
 
 
@@ -123,13 +124,19 @@ def _named_edges(names: Namespace) -> Iterator[tuple[EdgeFamily, Key]]:
 
 
 def _named_costs(
-    names: Namespace, table: str, scope: Scope, edges: list[tuple[EdgeFamily, Key]] | None
+    names: Namespace,
+    table: str,
+    scope: Scope,
+    everyone: sp.Expr,
+    edges: list[tuple[EdgeFamily, Key]] | None,
 ) -> list[Cost]:
     """A formula in place of the table is a cost for all."""
     place, costs = names.source.at(table), []
     is_formula = not isinstance(names.source.keys.get(table, {}), dict)
     for label, entry in [("all", place)] if is_formula else place.entries():
         if label == "all":
+            costs.append(Cost(label, ONE, None, everyone * names.read(entry, scope)))
+        elif label == "total" and not (names.is_state(label) or label in names.positions):
             costs.append(Cost(label, ONE, None, names.read(entry, scope)))
         elif edges and ARROW.search(label):
             with entry.blamed():
@@ -147,12 +154,12 @@ def _jump_costs(
 ) -> list[Cost]:
     """One cost for each family of edges that the key meets, in that family's indices."""
     key, costs = edge_key(names, label, place), []
-    codes = key.positions.T @ [names.size, 1]
+    codes = key.positions.T @ [names.size + 1, 1]
     order = np.argsort(codes)
     if np.any(np.diff(codes[order]) == 0):
         raise ProblemError(f"'{label}' names one edge more than once.")
     for edge, ends in edges:
-        edge_codes = ends.positions.T @ [names.size, 1]
+        edge_codes = ends.positions.T @ [names.size + 1, 1]
         met = np.isin(edge_codes, codes)
         if met.any():
             members = restricted(ends, met).members
@@ -163,7 +170,7 @@ def _jump_costs(
             }
             scope = replace(running("f"), bindings=bindings)
             cost = names.read(place, scope, members)
-            costs.append(Cost(label, members, edge.source, edge.rate * cost, per_jump=cost))
+            costs.append(Cost(label, members, edge.mover, edge.rate * cost, per_jump=cost))
     if len(key.members) and not costs:
         raise ProblemError(
             f"'{label}' is not among the edges of [rates], so nobody would pay this."

@@ -1,20 +1,21 @@
 """The one form that indexed and named problems lower to: families, never expanded over d.
 
     drift: for each edge family and each of its members, `source * rate` moves to `target`
+           (an inflow, whose source is `OUTSIDE`, moves `rate` itself)
     F, G:  for each cost and each of its members, `state * formula`
 
 A plain name is a family with no indices and one member.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import sympy as sp
 
-from mfcp_compiler.problem.nodes import Mass
+from mfcp_compiler.problem.nodes import OUTSIDE, Mass, RangeSum, index
 
 Columns = dict[sp.Symbol, np.ndarray]
 """For each index, its value in each of n rows, (n,) int."""
@@ -77,10 +78,15 @@ class EdgeFamily:
     target: Mass
     rate: sp.Expr
 
+    @property
+    def mover(self) -> Mass | None:
+        """The state whose heads each move at the rate. An inflow has none."""
+        return None if self.source == OUTSIDE else self.source
+
 
 @dataclass(frozen=True, eq=False)
 class Cost:
-    """A cost per head in `state`, for each member. No state means every state.
+    """A cost per head in `state`, for each member. With no state, it is paid once.
 
     A cost per jump is paid in the edge's source, and its formula is the edge's rate times
     `per_jump`. Several members may then share a state, and several costs a label.
@@ -91,6 +97,28 @@ class Cost:
     state: Mass | None
     formula: sp.Expr
     per_jump: sp.Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """`left sign bound`, for each member."""
+
+    name: str
+    members: Members
+    kind: Literal["cap", "resource", "budget", "target"]
+    """A cap holds no control, and a resource does. Both hold at every time. A budget is on the
+    integral of `left`, and a target holds at T."""
+    left: sp.Expr
+    sign: Literal["<=", ">=", "=="]
+    bound: sp.Expr
+    member_names: tuple[str, ...]
+    """Each member's label, such as floor[old]."""
+
+    @property
+    def excess(self) -> sp.Expr:
+        """What must not be positive. For a budget, the rate at which it is spent."""
+        difference = self.left if self.kind == "budget" else self.left - self.bound
+        return -difference if self.sign == ">=" else difference
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +146,7 @@ class Form:
     edges: tuple[EdgeFamily, ...]
     running: tuple[Cost, ...]
     terminal: tuple[Cost, ...]
+    constraints: tuple[Constraint, ...]
     parameters: Mapping[str, np.ndarray]
     """The finite float64 arrays that the formulas and bounds read.
 
@@ -140,6 +169,10 @@ class Form:
         return len(self.states)
 
     @property
+    def is_open(self) -> bool:
+        return is_open(self.edges)
+
+    @property
     def graph(self) -> Members | None:
         """The edges that an `EdgeSum` runs over."""
         return next((edge.members for edge in self.edges if edge.members.neighbours), None)
@@ -149,7 +182,25 @@ class Form:
         return position(state, self.families)
 
 
+def is_open(edges: Iterable[EdgeFamily]) -> bool:
+    return any(OUTSIDE in (edge.source, edge.target) for edge in edges)
+
+
+def population(families: tuple[StateFamily, ...]) -> sp.Expr:
+    """The sum of all masses."""
+    totals = []
+    for family in families:
+        indices = [index(k) for k in family.indices or "k" * len(family.shape)]
+        totals.append(Mass.of(family.name, *indices))
+        for k, size in zip(indices, family.shape, strict=True):
+            totals[-1] = RangeSum(totals[-1], k, 0, size)
+    return sp.Add(*totals)
+
+
 def position(state: Mass, families: tuple[StateFamily, ...]) -> sp.Expr:
+    """The outside comes after the last state."""
+    if state == OUTSIDE:
+        return sp.Integer(families[-1].offset + math.prod(families[-1].shape))
     if state.name == "m":
         return state.subscripts[0]
     family = next(family for family in families if family.name == state.name)

@@ -10,7 +10,7 @@ from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.problem import algebra, syntax
 from mfcp_compiler.problem.form import Members, position
 from mfcp_compiler.problem.names import Names
-from mfcp_compiler.problem.nodes import Mass
+from mfcp_compiler.problem.nodes import OUTSIDE, Mass
 from mfcp_compiler.problem.reader import Budget, Reader
 from mfcp_compiler.problem.references import state
 from mfcp_compiler.problem.scope import Scope
@@ -37,8 +37,10 @@ def state_key(names: Names, text: str, place: Place) -> Key:
 
 def edge_key(names: Names, text: str, place: Place) -> Key:
     ends = ARROW.split(text)
-    if len(ends) != 2 or any(not end.strip() or end.endswith("<") for end in ends):
+    if len(ends) != 2 or not "".join(ends).strip() or any(end.endswith("<") for end in ends):
         raise place.error(f"'{text}' is not an edge. Write each direction as \"A -> B\".")
+    if not (names.named or all(map(str.strip, ends))):
+        raise place.error(f"'{text}' is an inflow or an outflow, which needs a [rates] table.")
     key = _key(names, ends, place)
     if key.ends[0] == key.ends[1]:
         raise place.error(f"the edge '{text}' goes from a state to itself.")
@@ -78,6 +80,8 @@ def _labelled(names: Names, text: str) -> Mass | None:
 
 
 def _end(names: Names, text: str, place: Place, members: Members) -> Mass:
+    if not text:
+        return OUTSIDE
     is_family = any(k.name in _words(names, text) for k in members.indices)
     if not is_family and (labelled := _labelled(names, text)) is not None:
         return labelled
@@ -94,6 +98,8 @@ def _end(names: Names, text: str, place: Place, members: Members) -> Mass:
 
 def _in_range(names: Names, end: Mass, members: Members) -> np.ndarray:
     kept = np.ones(len(members), dtype=bool)
+    if end == OUTSIDE:
+        return kept
     shape = (names.size,) if end.name == "m" else names.shape_of(end.name)
     for subscript, size in zip(end.subscripts, shape, strict=True):
         algebra.verify(subscript)

@@ -15,3 +15,5 @@ STORED_ENTRIES = 4_000_000
 """An indexed parameter formula with more entries is substituted instead of stored."""
 JUMPS = 100_000
 """Times at which the data jump or bend."""
+CONSTRAINTS = 100_000
+"""Members of one family of constraints."""

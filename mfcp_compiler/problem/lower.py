@@ -6,12 +6,13 @@ import numpy as np
 import sympy as sp
 
 from mfcp_compiler.problem import families
+from mfcp_compiler.problem.constraint_table import read_constraints, require_kept_at_initial
 from mfcp_compiler.problem.declarations import SETTINGS, misplaced
-from mfcp_compiler.problem.form import Form, Members
+from mfcp_compiler.problem.form import Form, Members, is_open
 from mfcp_compiler.problem.jumps import jump_times
 from mfcp_compiler.problem.keys import state_key
 from mfcp_compiler.problem.namespace import Namespace
-from mfcp_compiler.problem.nodes import Parameter, Series
+from mfcp_compiler.problem.nodes import Parameter, Series, t
 from mfcp_compiler.problem.parameters import numbers
 from mfcp_compiler.problem.scope import Scope
 from mfcp_compiler.problem.source import Source
@@ -22,16 +23,23 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
     """The form, and a warning for each thing declared that has no effect."""
     names = Namespace(source)
     states, horizon, discount = tuple(names.positions), _horizon(names), _discount(names)
+    if math.isinf(horizon):
+        _require_no_end(names, discount)
     parts = families.named(names) if names.named else families.indexed(names)
-    initial, domain = _initial(names, states), _domain(names)
+    constraints = read_constraints(names)
+    initial, domain = _initial(names, states, is_open(parts.edges)), _domain(names)
     warnings = _unused(names)
 
     dynamics = [(edge.rate, edge.members) for edge in parts.edges]
     dynamics += [(cost.formula, cost.members) for cost in parts.running]
+    dynamics += [(side, x.members) for x in constraints for side in (x.left, x.bound)]
+    if math.isinf(horizon):
+        _require_no_time(names, [x for x, _ in dynamics])
     costs = (*parts.running, *parts.terminal)
     formulas = sp.Tuple(
         *(x for edge in parts.edges for x in (edge.source, edge.target, edge.rate)),
         *(x for cost in costs for x in (cost.state, cost.formula, cost.per_jump) if x is not None),
+        *(side for x in constraints for side in (x.left, x.bound)),
         sp.true if domain is None else domain,
     )
     bounds = sp.Tuple(*(x for control in parts.controls for x in (control.lower, control.upper)))
@@ -45,6 +53,7 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
         edges=parts.edges,
         running=parts.running,
         terminal=parts.terminal,
+        constraints=constraints,
         parameters=_parameters(names, formulas, bounds),
         series=series,
         horizon=horizon,
@@ -55,13 +64,34 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
         member_names={k: labels for k in indices if (labels := names.axis(k).names)},
         start_date=starts.pop() if len(starts) == 1 else None,
     )
+    require_kept_at_initial(names, form)
     return form, (*dict.fromkeys(names.doubts), *warnings)
 
 
 def _horizon(names: Namespace) -> float:
-    if not 0 < (horizon := names.top_level("T")) < math.inf:
-        raise names.source.at("T").error(f"T must be positive and finite, not {horizon:g}.")
+    if not (horizon := names.top_level("T")) > 0:
+        raise names.source.at("T").error(f"T must be positive, not {horizon:g}.")
     return horizon
+
+
+def _require_no_end(names: Namespace, discount: float) -> None:
+    if not discount:
+        raise names.source.at("T").error(
+            "T = inf needs a discount above 0, or the cost would be endless. "
+            "Add, for example, discount = 0.05."
+        )
+    terminal = names.source.keys.get("g", 0)
+    if not (isinstance(terminal, int | float | str | dict) and terminal in (0, "0", {})):
+        raise names.source.at("g").error("with T = inf there is no terminal cost. Leave g out.")
+
+
+def _require_no_time(names: Namespace, formulas: list[sp.Basic]) -> None:
+    for formula in (x for x in formulas if x.has(t)):
+        series = _names(formula, Series)
+        what = f"the time series '{series[0]}'" if series else f"t, as {formula!s:.80} does"
+        raise names.source.at("T").error(
+            f"with T = inf no formula can depend on {what}. Give a horizon, or make it constant."
+        )
 
 
 def _discount(names: Namespace) -> float:
@@ -83,7 +113,7 @@ def _domain(names: Namespace) -> sp.Basic | None:
     return None if domain is sp.true else domain
 
 
-def _initial(names: Namespace, states: tuple[str, ...]) -> np.ndarray:
+def _initial(names: Namespace, states: tuple[str, ...], in_heads: bool) -> np.ndarray:
     """A list, a table by state, or a formula in i."""
     place, masses = names.source.at("initial"), np.zeros(len(states))
     if "initial" not in names.source.keys:
@@ -103,7 +133,7 @@ def _initial(names: Namespace, states: tuple[str, ...]) -> np.ndarray:
             masses = numbers(names, place, place.value)
         if masses.ndim != 1:
             raise place.error("initial must be a list of masses, or a table by state.")
-        return checked_laws(masses, states)
+        return checked_laws(masses, states, in_heads)
 
 
 def _unused(names: Namespace) -> tuple[str, ...]:

@@ -66,6 +66,10 @@ class Mass(Entry):
         return entry if self.name == "m" else f"m[{entry}]"
 
 
+OUTSIDE = Mass.of("->")
+"""Where an inflow comes from, and where an outflow goes. No state can have this name."""
+
+
 class Total(sp.Function):
     """A sum that SymPy will neither unroll nor rearrange.
 

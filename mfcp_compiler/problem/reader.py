@@ -16,6 +16,9 @@ from mfcp_compiler.problem.source import LocatedError
 
 _CALLS = {name: op for op in OPERATIONS.values() for name in op.spellings}
 FUNCTIONS = (*_CALLS, "sqrt", "Piecewise", "Sum", "sum")
+WRAPPERS = ("integral", "final")
+INTEGRAL = sp.Symbol("integral")
+"""As a factor, it marks what is integrated."""
 _SUM_USAGE = "Sum needs an index. Write Sum(x, k) or Sum(x, (k, first, last))."
 _LOGIC = {ast.And: sp.And, ast.BitAnd: sp.And, ast.Or: sp.Or, ast.BitOr: sp.Or}
 _COMPARISONS = {
@@ -142,6 +145,8 @@ class Reader:
             return self._sum(arguments, scope)
         if name == "Piecewise":
             return self._piecewise(arguments, scope)
+        if name in WRAPPERS and (name == scope.wrapper or name not in self.names.declared):
+            return self._wrapped(name, arguments, scope)
         if name not in FUNCTIONS:
             raise self._not_a_function(name, arguments, scope)
         arity = _CALLS[name].arity if name in _CALLS else 1
@@ -156,6 +161,19 @@ class Reader:
         if node in (sp.Eq, sp.Ne):
             return self._compare(node, arguments, scope)
         return algebra.apply(node, *(self.number(argument, scope) for argument in arguments))
+
+    def _wrapped(self, name: str, arguments: list[ast.expr], scope: Scope) -> sp.Expr:
+        if name != scope.wrapper:
+            raise ProblemError(
+                f"{name}(...) cannot stand. It belongs in [constraints], and inside no other."
+            )
+        if len(arguments) != 1:
+            raise ProblemError(f"{name} takes one argument, not {len(arguments)}")
+        inside = replace(scope, what=f"{name}(...)", wrapper="", masses=True)
+        if name == "final":
+            horizon = algebra.number(self.names.top_level("T"))
+            return self.number(arguments[0], replace(inside, time=horizon))
+        return INTEGRAL * self.number(arguments[0], replace(inside, time=nodes.t, controls=True))
 
     def _not_a_function(self, name: str, arguments: list[ast.expr], scope: Scope) -> ProblemError:
         inside = ", ".join(map(self.formula.spelled, arguments))

@@ -96,7 +96,7 @@ def _edge_control(reader: Reading, subscripts: list[ast.expr], scope: Scope) -> 
     if not scope.controls:
         raise ProblemError(f"{scope.what} cannot depend on the control a")
     index = scope.bindings.get(reader.formula.spelled(subscripts[0])) if subscripts else None
-    if len(subscripts) != 1 or index not in scope.neighbours or scope.bindings["i"] != nodes.i:
+    if len(subscripts) != 1 or index not in scope.neighbours or scope.bindings.get("i") != nodes.i:
         raise ProblemError(
             "a takes the one index j, the state that i jumps to. "
             "Write a[j], and in f put it inside Sum(..., j)."
@@ -159,6 +159,8 @@ def _built_in(reader: Reading, name: str, scope: Scope) -> sp.Basic:
         return CONSTANTS[name]
     if name in ("i", "j") and not reader.names.named:
         remedy = " Put it inside Sum(..., j)." * (name == "j" and "i" in scope.bindings)
+        if "constraint" in scope.what and not remedy:
+            remedy = ' Put it in the key, as in "cap[i]" or "road[i, j]", or inside a Sum.'
         raise ProblemError(f"{name} has no value here.{remedy}")
     remedy = f"Write exp(x) for {name}**x." if name in ("e", "E") else ""
     raise ProblemError(

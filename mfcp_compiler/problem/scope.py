@@ -28,6 +28,8 @@ class Scope:
     """The indices that run over the states that i can jump to."""
     expanding: tuple[str, ...] = ()
     """The definitions being substituted."""
+    wrapper: str = ""
+    """`integral` or `final`, in a constraint that calls it. Only inside it may m be read."""
 
     def over(self, members: Members) -> "Scope":
         bindings = {k.name: k for k in members.indices} | dict(self.bindings)

@@ -12,9 +12,11 @@ from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 
 from mfcp_compiler.flow.follow import Flow
+from mfcp_compiler.flow.keeping import held_sides, sides_along
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.columns import point_columns
 from mfcp_compiler.planning.plan import Plan
+from mfcp_compiler.report.bounds import Sides, bound_columns, bound_panels
 from mfcp_compiler.report.chart import (
     COLOURS,
     FONT,
@@ -46,9 +48,11 @@ def flow_chart(model: Model, flow: Flow, idle: Flow | None = None) -> Chart:
     flows = {"feedback": flow} | ({"doing nothing": idle} if idle else {})
     steps = flow.times[:: 1 + len(flow.times) // 100]
     times = np.union1d(np.linspace(flow.times[0], flow.times[-1], 101), steps)
+    sides = sides_along(model, flow, times) if len(model.constraints) else None
     laws = flow.laws_at(times)
     controls = control_groups(model, laws, lambda k: flow.control(times[k], laws[k]))
     tables = [{"part": "feedback", **point_columns(model, times, laws), **_columns(controls)}]
+    tables[0] |= bound_columns(model, sides) if sides else {}
     resting = None
     if idle:
         until = times[times <= idle.times[-1]]
@@ -56,19 +60,25 @@ def flow_chart(model: Model, flow: Flow, idle: Flow | None = None) -> Chart:
         tables.append({"part": "doing nothing", **point_columns(model, until, resting)})
     costs = _costs_by_term(flows)
     time = TimeAxis(times, model.start_date, laws)
-    figure, notes = _figure(model, time, controls, resting, partial(_draw_costs, model, costs))
+    figure, notes = _figure(
+        model, time, controls, sides, resting, partial(_draw_costs, model, costs)
+    )
     outcomes = " and ".join(_outcome(name, one) for name, one in flows.items())
     caption = f"The flow from t = {times[0]:g}, on which {outcomes}.{notes}"
     return Chart("flow", "The flow under the feedback", caption, figure, stacked(tables + costs))
 
 
 def plan_chart(model: Model, plan: Plan) -> Chart:
-    cells, controls = len(plan.controls), []
+    cells, controls, sides = len(plan.controls), [], None
     if cells:
         middles = np.vstack([(plan.laws[1:] + plan.laws[:-1]) / 2, plan.laws[-1]])
         controls = control_groups(model, middles, lambda k: plan.controls[min(k, cells - 1)])
-    figure, notes = _figure(model, TimeAxis(plan.times, model.start_date, plan.laws), controls)
+    if cells and len(model.constraints):
+        sides = held_sides(model, plan.times, plan.laws, plan.controls, plan.left)
+    time = TimeAxis(plan.times, model.start_date, plan.laws)
+    figure, notes = _figure(model, time, controls, sides)
     table = point_columns(model, plan.times, plan.laws) | _columns(controls)
+    table |= bound_columns(model, sides) if sides else {}
     caption = f"The planned flow from t = {plan.times[0]:g}, which costs {plan.cost:.7g}.{notes}"
     return Chart("plan", "The optimal flow", caption, figure, table)
 
@@ -77,6 +87,7 @@ def _figure(
     model: Model,
     time: TimeAxis,
     controls: list[Group],
+    sides: Sides | None,
     resting: np.ndarray | None = None,
     costs: Panel | None = None,
 ) -> tuple[Figure, str]:
@@ -84,8 +95,11 @@ def _figure(
     assert time.laws is not None
     states, style = state_groups(model.states, time.laws), "default" if costs else "steps-post"
     idle = [] if resting is None else state_groups(model.states, resting)
-    lines: list[Panel] = [partial(_draw_law, time, states, idle)] * (len(states) > 1)
+    lines: list[Panel] = [partial(_draw_law, time, states, idle)] * (
+        len(states) > 1 or model.is_open
+    )
     lines += [partial(_draw_controls, time, group, style) for group in controls[:_MOST_MAPS]]
+    lines += bound_panels(model, time, sides) if sides else []
     lines += [costs] if costs else []
     families = [x for x in (*states, *controls) if x.overall is not None]
     mapped = families[:_MOST_MAPS]

@@ -20,7 +20,7 @@ _MOMENTS = (0.0, 0.3, 0.6, 0.9)
 
 def is_drawable(model: Model) -> bool:
     """Sparse, and mostly in one piece: a family of separate chains says no more as a graph."""
-    d, pairs = model.size, len(_pairs(model)) if model.size in SIZES else 0
+    d, pairs = model.size, len(_pairs(model)) if model.size in SIZES and not model.is_open else 0
     return 0 < pairs <= min(4 * d, 0.3 * d**2) and (
         2 * np.bincount(model.state_space.component).max() > d
     )

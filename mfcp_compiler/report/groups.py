@@ -130,7 +130,7 @@ def acts_in(model: Model) -> "scipy.sparse.csr_array":
         m = jnp.asarray(np.random.default_rng(0).dirichlet(np.full(model.size, 9.0)))
 
         def per_head(u: Array) -> list[Array]:
-            t, u = 0.37 * model.horizon + 0 * u[0], u.reshape(model.lower.shape)
+            t, u = 0.37 * model.end + 0 * u[0], u.reshape(model.lower.shape)
             rates, costs = model.terms_per_head(t, m, u, graph.prices(m))
             return [graph.outgoing(rates), *costs]
 

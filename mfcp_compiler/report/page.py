@@ -25,7 +25,7 @@ from mfcp_compiler.report.history import loss_chart
 from mfcp_compiler.report.mathml import mathml
 from mfcp_compiler.report.value import value_chart
 from mfcp_compiler.runs.solution import Solution
-from mfcp_compiler.verify.starts import feedback
+from mfcp_compiler.verify.feedback import feedback, follow_learned
 
 _ORDER = ("flow", "graph", "value", "controls", "agents", "losses")
 """On the page. The answer comes first."""
@@ -64,7 +64,7 @@ def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
         solution=solution,
         compiled=compiled,
         formulas=[(title, mathml(tex)) for title, tex in formulas(compiled)] if compiled else [],
-        value=solution.value(0.0, model.initial),
+        value=solution.claim_at_initial,
         plates=plates,
         omitted=omitted,
         version=__version__,
@@ -105,5 +105,5 @@ def _answer(solution: Solution) -> list[Chart]:
 def _flows(solution: Solution) -> list[Flow]:
     """From `initial`: under the feedback, and doing nothing."""
     model = solution.model
-    from_initial = partial(follow, model, t=0.0, m=model.initial, tolerance=1e-8)
-    return list(on_threads(from_initial, [feedback(solution.network), model.idle]))
+    flows = partial(follow_learned, model, solution.network), partial(follow, model, model.idle)
+    return list(on_threads(lambda flow: flow(0.0, model.initial, tolerance=1e-8), flows))

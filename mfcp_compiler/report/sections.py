@@ -68,13 +68,14 @@ class Section:
 def sections(region: Region) -> tuple[list[Section], str]:
     """The sections that suit the number of states, and a sentence that says what they are."""
     model = region.model
-    whole = len(region.starts.masses) == 1
+    whole = len(region.starts.masses) == 1 and not model.is_open
     if whole and model.size == 2:
         strip = _strip(region, "", np.array([0.0, 1]), np.array([1.0, 0]), f"m[{model.states[0]}]")
         if strip:
             return [strip], ""
     if whole and model.size == 3:
-        triangles = [_triangle(region, share * model.horizon) for share in (0, 0.5, 0.95)]
+        shares = (0,) if model.is_endless else (0, 0.5, 0.95)
+        triangles = [_triangle(region, share * model.end) for share in shares]
         if max(region.contains(cut.t, cut.m).mean() for cut in triangles) > 0.02:
             return triangles, " Each corner is the law with all its mass in that state."
     strips = (_strip(region, title, model.initial, end, "s") for title, end in _lines(region))
@@ -96,12 +97,14 @@ def on_region(
 
 def blank_note(maps: list[np.ndarray]) -> str:
     blank = any(np.isnan(values).any() for values in maps)
-    return " Blank areas lie outside the trained region." * blank
+    return " Blank areas lie outside the trained region, or have no feasible flow." * blank
 
 
 def _nodes(region: Region) -> int:
     """Along each side. An evaluation costs more with more states."""
     d = region.model.size
+    if len(region.model.constraints.rows("cap", "target")):  # each value takes a whole flow
+        return 31 if d <= 3 else 11
     return 71 if d <= 3 else int(np.clip(75 / d**0.3, 15, 41))
 
 
@@ -110,7 +113,11 @@ def _lines(region: Region) -> Iterator[tuple[str, np.ndarray]]:
     model, starts = region.model, region.starts
     yield "towards the even law", starts.even
     graph = model.graph
-    fullest = np.argsort(-model.initial[graph.source], kind="stable")[:8]
+    inner = np.flatnonzero(np.maximum(graph.source, graph.target) < model.size)
+    fullest = inner[np.argsort(-model.initial[graph.source[inner]], kind="stable")[:8]]
+    if model.is_open:
+        fuller = np.where(starts.is_open, region.highest / starts.masses, 1)[starts.component]
+        yield "towards more heads", (model.initial if model.initial.any() else starts.even) * fuller
     for k, (i, j) in enumerate(zip(graph.source[fullest], graph.target[fullest], strict=True)):
         end = model.initial.astype(float)
         end[i], end[j] = 0, end[i] + end[j]
@@ -135,7 +142,7 @@ def _sheet(
     region: Region, title: str, start: np.ndarray, end: np.ndarray, shares: np.ndarray, across: str
 ) -> Section:
     # Times crowd towards the horizon, where V turns into the terminal cost.
-    times = region.model.horizon * np.sin(np.linspace(0, np.pi / 2, _nodes(region)))
+    times = region.model.end * np.sin(np.linspace(0, np.pi / 2, _nodes(region)))
     t, s = (grid.ravel() for grid in np.meshgrid(times, shares, indexing="ij"))
     node = np.arange(len(t)).reshape(len(times), -1)
     a, b, c, d = node[:-1, :-1], node[1:, :-1], node[1:, 1:], node[:-1, 1:]
@@ -151,4 +158,12 @@ def _triangle(region: Region, t: float) -> Section:
     m = np.column_stack([first, last - first, n - last]) / n
     triangles = Triangulation(first, last).triangles
     xy = m @ _CORNERS
-    return Section(f"t = {t:g}", region.model.states, xy, np.full(len(m), t), m, triangles, None)
+    return Section(
+        "" if region.model.is_endless else f"t = {t:g}",
+        region.model.states,
+        xy,
+        np.full(len(m), t),
+        m,
+        triangles,
+        None,
+    )

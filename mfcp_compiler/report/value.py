@@ -18,7 +18,7 @@ def value_chart(solution: Solution) -> Chart:
     cuts, explanation = sections(solution.region)
     values = [on_region(solution.region, solution.value, cut.t, cut.m) for cut in cuts]
     scale = colour_scale(values, "viridis")
-    if len(cuts) == 1:
+    if len(cuts) == 1 and cuts[0].across:
         figure, [[left, right]] = panels(1, 2, height=3.1)
         _surface(figure, left, cuts[0], values[0], scale)
         maps = [right]

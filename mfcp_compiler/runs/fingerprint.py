@@ -26,7 +26,7 @@ def fingerprint(model: Model) -> dict[str, np.ndarray]:
     upper = np.where(np.isfinite(model.upper), model.upper, lower + 2)
 
     def probe(k: Array) -> dict[str, Array]:
-        t = model.horizon * (k + 0.5) / PROBES
+        t = model.end * (k + 0.5) / PROBES
         m = jax.nn.softmax(4 * _scatter(k, (model.size,)))
         u = _scatter(k + PROBES, lower.shape) * (upper - lower) + lower
         return {

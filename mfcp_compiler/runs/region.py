@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy  # it loads each subpackage on first use, so training starts sooner
 
+from mfcp_compiler.equations.embedding import Embedding
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import follow_all
 from mfcp_compiler.model import Model, Policy
@@ -24,14 +25,25 @@ _PASSING = 0.5
 
 
 class Region:
-    """Outside the domain it is known from some flows of `policy`, if those were trained."""
+    """Outside the domain it is known from some flows of `policy`, if those were trained.
 
-    def __init__(self, model: Model, policy: Policy | None) -> None:
-        self.model, self.policy, self.starts = model, policy, model.state_space
+    With an `embedding`, that is a feedback of its closed model.
+    """
 
-    def contains(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
-        """(n,), (n, d) -> (n,) bool."""
-        inside = np.asarray(~self._wrong_blocks(m).any(axis=1))
+    def __init__(
+        self, model: Model, policy: Policy | None, embedding: Embedding | None = None
+    ) -> None:
+        self.model, self.policy, self.embedding = model, policy, embedding
+        self.starts = model.state_space
+        self.lowest = np.array(embedding.extent.lowest if embedding else self.starts.masses)
+        self.highest = np.array(embedding.extent.highest if embedding else self.starts.masses)
+
+    def contains(self, t: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """(n,) bool. After its law, a point may hold what is left of each budget."""
+        m, left = np.split(points, [self.model.size], axis=1)
+        inside = np.asarray(
+            ~(self._wrong_blocks(m).any(axis=1) | self._wrong_left(left).any(axis=1))
+        )
         strays = inside & ~self.starts.in_domain(m)
         if strays.any():
             strays[strays] = ~self._on_the_boundary(m[strays])
@@ -49,12 +61,22 @@ class Region:
         others = f" {len(outside)} points are outside in all." if len(outside) > 1 else ""
         raise ProblemError(f"{which} is outside the trained region: {why}{others}")
 
+    def require_extent(self, point: np.ndarray) -> None:
+        """Raise unless the blocks' masses and the budgets are those of training."""
+        m, left = np.split(point[None], [self.model.size], axis=1)
+        if self._wrong_blocks(m).any() or self._wrong_left(left).any():
+            raise ProblemError(f"this start is outside the trained region: {self._why(0, point)}")
+
     def describe(self) -> dict[str, Any]:
         """The region as JSON-able data, for a run's record."""
         masses = self.starts.masses
         summary = "laws inside `domain`" if self.model.domain else "every law"
-        if len(masses) > 1:
+        if self.model.is_open:
+            summary += " with " + " and ".join(map(self._range, range(len(masses))))
+        elif len(masses) > 1:
             summary += f" with the masses of `initial` in each of {len(masses)} blocks of states"
+        if len(self.model.allowances):
+            summary += ", with any part of each budget left"
         if self.model.domain:
             summary += ", and wherever flows from them or from `initial` go"
         return {
@@ -70,9 +92,32 @@ class Region:
         return [self.model.states[i] for i in np.flatnonzero(self.starts.component == block)]
 
     def _wrong_blocks(self, m: np.ndarray) -> np.ndarray:
-        return np.abs(self.starts.component_masses(m) - self.starts.masses[None]) > _ROUNDING
+        masses = self.starts.component_masses(m)
+        nearest = masses.clip(self.lowest[None], self.highest[None])
+        return np.abs(masses - nearest) > _ROUNDING * (
+            self.highest[None] if self.model.is_open else 1
+        )
 
-    def _why(self, t: float, law: np.ndarray) -> str:
+    def _wrong_left(self, left: np.ndarray) -> np.ndarray:
+        whole = self.model.allowances[None, : left.shape[1]]
+        return np.abs(left - left.clip(0, whole)) > 1e-9 * whole
+
+    def _listed(self, block: int) -> str:
+        names = self._members(block)
+        return ", ".join(names if len(names) <= 6 else [*names[:5], "..."])
+
+    def _range(self, block: int) -> str:
+        ends = dict.fromkeys(f"{x[block]:.6g}" for x in (self.lowest, self.highest))
+        return f"{' to '.join(ends)} in {self._listed(block)}"
+
+    def _why(self, t: float, point: np.ndarray) -> str:
+        law, left = np.split(point, [self.model.size])
+        for k in np.flatnonzero(self._wrong_left(left[None])):
+            return (
+                f"it has {left[k]:g} left of '{self.model.constraints.budgets[k]}', and training "
+                f"covered 0 to {self.model.allowances[k]:g}. Train with another bound, "
+                "or use `plan`."
+            )
         wrong = np.flatnonzero(self._wrong_blocks(law[None])[0])
         if not len(wrong):
             return (
@@ -80,10 +125,14 @@ class Region:
                 "Widen `domain` and train again, or use `plan` for this one start."
             )
         block = wrong[0]
-        names = self._members(block)
-        listed = ", ".join(names if len(names) <= 6 else [*names[:5], "..."])
+        mass = self.starts.component_masses(law[None])[0, block]
+        if self.starts.is_open[block]:
+            return (
+                f"training covered {self._range(block)}, and it has {mass:.6g} there. "
+                "Train with another `initial`, or use `plan` for this one start."
+            )
         return (
-            f"it has the mass {self.starts.component_masses(law[None])[0, block]:.6g} in {listed}, "
+            f"it has the mass {mass:.6g} in {self._listed(block)}, "
             f"but no edge changes that mass, and training kept the {self.starts.masses[block]:.6g} "
             "of `initial`. Train with another `initial`, or use `plan` for this one start."
         )
@@ -92,11 +141,12 @@ class Region:
     def _cloud(self) -> tuple["scipy.spatial.KDTree", np.ndarray]:
         """Points on flows, and how far each speaks for: about the gap to neighbouring flows."""
         assert self.policy is not None
-        model, rng = self.model, np.random.default_rng(0)
+        model = self.embedding.closed if self.embedding else self.model
+        starts, rng = model.state_space, np.random.default_rng(0)
         n = int(np.clip(2**12 * _FLOWS // model.entries, 20, _FLOWS)) // len(KINDS)
-        m = np.vstack([model.initial, *(self.starts.draw(rng, n, kind) for kind in KINDS)])
-        m[1::4] = self.starts.near_initial(rng, m[1::4])
-        t = model.horizon * np.append(0, rng.uniform(-0.4, 1, len(m) - 1).clip(0))
+        m = np.vstack([model.initial, *(starts.draw(rng, n, kind) for kind in KINDS)])
+        m[1::4] = starts.near_initial(rng, m[1::4])
+        t = model.end * np.append(0, rng.uniform(-0.4, 1, len(m) - 1).clip(0))
         points = []
         for k, flow in enumerate(follow_all(model, self.policy, t, m, tolerance=1e-5)):
             steps = np.linspace(0, len(flow.times) - 1, _POINTS * (1 if k else 8))
@@ -107,13 +157,16 @@ class Region:
 
     def _placed(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
         """A small mass may matter as much as a large one, so laws are compared by their roots."""
-        return np.column_stack([_PASSING * t / self.model.horizon, np.sqrt(np.maximum(m, 0))])
+        roots = np.sqrt(np.maximum(m[:, : self.model.size], 0))
+        return np.column_stack([_PASSING * t / self.model.horizon, roots])
 
     def _on_a_flow(self, t: np.ndarray, m: np.ndarray) -> np.ndarray:
         if self.policy is None:
             return np.zeros(len(t), bool)
         tree, reach = self._cloud
-        distance, nearest = tree.query(self._placed(t, m))
+        distance, nearest = tree.query(
+            self._placed(t, self.embedding.embedded(m) if self.embedding else m)
+        )
         return distance <= reach[nearest]
 
     @cached_property

@@ -15,16 +15,21 @@ from numpy.typing import ArrayLike
 from mfcp_compiler import __version__
 from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.compiler import restore, store
-from mfcp_compiler.dgm import Checkpoint, ValueFunction, value_function
-from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.dgm import Checkpoint, value_function
+from mfcp_compiler.equations.embedding import Embedding
+from mfcp_compiler.equations.extent import Extent
+from mfcp_compiler.errors import Infeasible, ProblemError
 from mfcp_compiler.model import Model, use_float64
-from mfcp_compiler.model.batches import in_batches
+from mfcp_compiler.model.batches import in_batches, on_threads
+from mfcp_compiler.model.given import points_of
+from mfcp_compiler.planning.result import Plan
+from mfcp_compiler.runs.answers import broken_constraints, no_value, polish
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
 from mfcp_compiler.runs.migration import checkpoint_of
 from mfcp_compiler.runs.region import Region
-from mfcp_compiler.tables import checked_points
-from mfcp_compiler.verify.starts import feedback
+from mfcp_compiler.tables.budgets import Left
+from mfcp_compiler.verify.feedback import Embedded, Learned, feedback, trained_on
 from mfcp_compiler.verify.verdict import Verdict
 
 Law = ArrayLike | Mapping[str, float] | str
@@ -38,44 +43,76 @@ CHUNK = 2**20
 class Solution:
     """The methods take one point, or a batch: t of shape (n,) and m of shape (n, d).
 
-    They return NumPy values, and refuse a point outside the trained region.
+    `left` says what is left of each budget, by name. They return NumPy values, and refuse a
+    point outside the trained region.
     """
 
     model: Model
     checkpoint: Checkpoint
     verdict: Verdict | None = None
     """None if training was stopped before the error was measured."""
+    embedding: Embedding | None = None
+    """How an open or constrained problem was trained."""
 
     @cached_property
-    def network(self) -> ValueFunction:
+    def network(self) -> Learned:
         """The value, gradient and control at one point, in pure JAX and unchecked."""
         with jax.ensure_compile_time_eval():  # it may first be asked for under `jit`
-            return value_function(self.model, self.checkpoint)
+            if self.embedding is None:
+                return value_function(self.model, self.checkpoint)
+            return Embedded(value_function(self.embedding.closed, self.checkpoint), self.embedding)
 
     @cached_property
     def region(self) -> Region:
         on_flows = self.checkpoint.settings.method != "poster"
-        return Region(self.model, feedback(self.network) if on_flows else None)
+        policy = feedback(trained_on(self.network)) if on_flows else None
+        return Region(self.model, policy, self.embedding)
 
-    def value(self, t: ArrayLike, m: Law) -> Any:
-        """V: a float, or (n,)."""
-        return self._evaluate(_value, t, m)
+    @property
+    def claim_at_initial(self) -> float:
+        """The network's V at t = 0 and `initial`, whether or not its feedback is feasible."""
+        return float(self._evaluate(_value, 0.0, self.model.initial, None))
 
-    def gradient(self, t: ArrayLike, m: Law) -> np.ndarray:
+    def value(self, t: ArrayLike, m: Law, left: Left = None, *, polish: bool = False) -> Any:
+        """V: a float, or (n,). With `polish`, it is the cost of the `polished` plan.
+
+        Where the feedback cannot keep a constraint there is no value: one point raises
+        `Infeasible`, and a batch holds NaN.
+        """
+        times, points, single = self._points(t, m, left)
+        if polish:
+            plans = self.polished(t, m, left)
+            if single and not plans[0].feasible:
+                raise Infeasible(f"V has no value here: {plans[0].reason}.")
+            values = np.array([x.cost if x.feasible else np.nan for x in plans])
+        else:
+            values = np.atleast_1d(self._evaluate(_value, t, m, left))
+            broken = broken_constraints(self.model, self.network, times, points)
+            if single and broken[0]:
+                raise no_value(self.model, times[0], points[0], broken[0])
+            values[np.array(broken, bool)] = np.nan
+        return values[0] if single else values
+
+    def polished(self, t: ArrayLike, m: Law, left: Left = None) -> list[Plan]:
+        """For each point, the optimum to 1e-6 that a descent from the feedback's controls finds."""
+        times, points, _ = self._points(t, m, left)
+        return list(on_threads(partial(polish, self.model, self.network), times, points))
+
+    def gradient(self, t: ArrayLike, m: Law, left: Left = None) -> np.ndarray:
         """The gradient in m, (d,) or (n, d). Only the differences of its entries have meaning."""
-        return self._evaluate(_gradient, t, m)
+        return self._evaluate(_gradient, t, m, left)
 
-    def rates(self, t: ArrayLike, m: Law) -> np.ndarray:
+    def rates(self, t: ArrayLike, m: Law, left: Left = None) -> np.ndarray:
         """The rates per head under the feedback, (d, d) or (n, d, d), with a zero diagonal."""
-        return self._evaluate(_rates, t, m, numbers=self.model.size**2)
+        return self._evaluate(_rates, t, m, left, numbers=self.model.size**2)
 
-    def controls(self, t: ArrayLike, m: Law) -> dict[str, Any]:
+    def controls(self, t: ArrayLike, m: Law, left: Left = None) -> dict[str, Any]:
         """The feedback, under the problem's names for its controls."""
-        return self._evaluate(_controls, t, m, numbers=self.model.lower.size)
+        return self._evaluate(_controls, t, m, left, numbers=self.model.lower.size)
 
-    def listed_controls(self, t: ArrayLike, m: Law) -> np.ndarray:
+    def listed_controls(self, t: ArrayLike, m: Law, left: Left = None) -> np.ndarray:
         """The feedback with one entry for each of `model.control_labels`, (k,) or (n, k)."""
-        return self._evaluate(_listed_controls, t, m, numbers=self.model.lower.size)
+        return self._evaluate(_listed_controls, t, m, left, numbers=self.model.lower.size)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a run folder that `load_run` and the commands open."""
@@ -86,10 +123,16 @@ class Solution:
         measured = self.verdict or "Its error has not been measured."
         return f"Solution of {self.model.size} states, {self.checkpoint.steps} steps.\n{measured}"
 
-    def _evaluate(self, quantity: Callable, t: ArrayLike, m: Law, numbers: int = 0) -> Any:
-        times, laws = checked_points(t, m, self.model.states, self.model.horizon)
-        single = laws.ndim == 1
-        times, laws = np.atleast_1d(times), np.atleast_2d(laws)
+    def _points(self, t: ArrayLike, m: Law, left: Left) -> tuple[np.ndarray, np.ndarray, bool]:
+        """As a batch, with what is left after each law, and whether one point was given."""
+        times, *parts = points_of(self.model, t, m, left)
+        points = np.atleast_2d(np.concatenate(parts, axis=-1))
+        return np.atleast_1d(times), points, not times.ndim
+
+    def _evaluate(
+        self, quantity: Callable, t: ArrayLike, m: Law, left: Left, numbers: int = 0
+    ) -> Any:
+        times, laws, single = self._points(t, m, left)
         self.region.require(times, laws)
         most = max(1, CHUNK // max(numbers, 32 * self.model.size))
         size = next((n for n in (1, 16, 256) if len(times) <= n <= most), min(most, 4096))
@@ -100,7 +143,7 @@ class Solution:
     def _batched(self) -> Callable:
         model = self.model
 
-        def batched(quantity: Callable, network: ValueFunction, t: Array, m: Array) -> Any:
+        def batched(quantity: Callable, network: Learned, t: Array, m: Array) -> Any:
             return jax.vmap(partial(quantity, model, network))(t, m)
 
         return jax.jit(batched, static_argnums=0)
@@ -120,6 +163,8 @@ def to_data(solution: Solution) -> tuple[Record, dict[str, Arrays]]:
         "region": solution.region.describe(),
         "training": solution.checkpoint.record,
     }
+    if solution.embedding:
+        record["extent"] = asdict(solution.embedding.extent)
     archives = {"weights": solution.checkpoint.arrays, "fingerprint": fingerprint(model)}
     if isinstance(model, CompiledModel):
         compiled, archives["problem"] = store(model)
@@ -140,24 +185,25 @@ def from_data(
         model = restore(record, archives["problem"])
     require_same_problem(model, record, archives, run)
     verdict = Verdict(**record["verdict"]) if record["verdict"] else None
-    return Solution(model, checkpoint_of(record, archives), verdict)
+    embedding = Embedding(model, Extent(**record["extent"])) if "extent" in record else None
+    return Solution(model, checkpoint_of(record, archives), verdict, embedding)
 
 
-def _value(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:
+def _value(model: Model, network: Learned, t: Array, m: Array) -> Array:
     return network.value(t, m)
 
 
-def _gradient(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:
+def _gradient(model: Model, network: Learned, t: Array, m: Array) -> Array:
     return network.gradient(t, m)
 
 
-def _rates(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:
-    return model.graph.matrix(model.field(t, m, network.control(t, m)).rates)
+def _rates(model: Model, network: Learned, t: Array, m: Array) -> Array:
+    return model.graph.matrix(model.field(t, m[: model.size], network.control(t, m)).rates)
 
 
-def _controls(model: Model, network: ValueFunction, t: Array, m: Array) -> dict[str, Array]:
+def _controls(model: Model, network: Learned, t: Array, m: Array) -> dict[str, Array]:
     return dict(model.name_controls(network.control(t, m)))
 
 
-def _listed_controls(model: Model, network: ValueFunction, t: Array, m: Array) -> Array:
+def _listed_controls(model: Model, network: Learned, t: Array, m: Array) -> Array:
     return model.listed_controls(network.control(t, m))

@@ -13,6 +13,8 @@ import jax
 
 from mfcp_compiler.dgm import Checkpoint, Progress, Settings, fit
 from mfcp_compiler.dgm.devices import agreed
+from mfcp_compiler.equations.embedding import Embedding
+from mfcp_compiler.equations.extent import extent_of
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, use_float64
 from mfcp_compiler.runs.folder import (
@@ -78,9 +80,10 @@ def train(
         else:
             if resume:
                 log.info("%s holds no checkpoint yet, so training starts afresh.", source)
-            solution = Runner(model, job, work, on_progress).begin(None)
+            embedding = Embedding(model, extent) if (extent := extent_of(model)) else None
+            solution = Runner(model, embedding, job, work, on_progress).begin(None)
         if folder and work and replaces:
-            Runner(model, job, folder, None).save(solution)
+            Runner(model, solution.embedding, job, folder, None).save(solution)
             discard_run(work)
         if on_finish:
             on_finish(solution)
@@ -94,6 +97,7 @@ class Runner:
     """Carries out a job. Each stage is saved with the job, so that any of them can be taken up."""
 
     model: Model
+    embedding: Embedding | None
     job: Job
     folder: Path | None
     on_progress: Callable[[Progress], None] | None
@@ -121,18 +125,21 @@ class Runner:
     def _fit(self, attempt: Attempt, start: Checkpoint | None) -> Solution:
         with _deferred_interrupt() as interrupted:
             checkpoint = fit(
-                self.model,
+                self.embedding.closed if self.embedding else self.model,
                 attempt.settings,
                 trainings=attempt.trainings,
                 goal=attempt.goal,
                 start=start,
                 on_progress=self.on_progress,
-                on_checkpoint=lambda checkpoint: self.save(Solution(self.model, checkpoint)),
+                on_checkpoint=lambda checkpoint: self.save(self._solution(checkpoint)),
                 should_stop=interrupted.is_set,
             )
-            solution = Solution(self.model, checkpoint)
+            solution = self._solution(checkpoint)
             self.save(solution)
         return solution
+
+    def _solution(self, checkpoint: Checkpoint) -> Solution:
+        return Solution(self.model, checkpoint, embedding=self.embedding)
 
     def _measure(self, solution: Solution) -> Solution:
         last = solution.checkpoint
@@ -182,9 +189,11 @@ def _resume(
         job = Job.from_data(record["job"])
         same_budget = all(x in (None, getattr(job.settings, name)) for name, x in budget.items())
         if same_budget and accept in (None, job.accept):
-            return Runner(solution.model, job, folder, on_progress).go_on(solution)
+            return Runner(solution.model, solution.embedding, job, folder, on_progress).go_on(
+                solution
+            )
     job = Job(replace(last.settings, **budget), accept, last.steps, last.seconds)
-    return Runner(solution.model, job, folder, on_progress).begin(last.ended())
+    return Runner(solution.model, solution.embedding, job, folder, on_progress).begin(last.ended())
 
 
 def _check_request(

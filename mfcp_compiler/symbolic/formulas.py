@@ -34,6 +34,14 @@ class Paid(Entry):
     """The factor of the costs per jump: 1, but 0 when the idle control is sought."""
 
 
+class Multiplier(Entry):
+    """The price of the constraint of that name, which is not negative."""
+
+
+class FreeMultiplier(Multiplier):
+    """That of an equality."""
+
+
 def price_ends(form: Form, price: Price) -> tuple[Mass, Mass]:
     edge = form.edges[int(price.name)]
     at = dict(zip(edge.members.indices, price.subscripts, strict=True))
@@ -42,7 +50,7 @@ def price_ends(form: Form, price: Price) -> tuple[Mass, Mass]:
 
 def is_static(formula: sp.Basic) -> bool:
     """Whether parameters and indices alone decide its value."""
-    return not formula.has(t, Mass, Control, Series, Price, Paid)
+    return not formula.has(t, Mass, Control, Series, Price, Paid, Multiplier)
 
 
 def is_singular(node: sp.Basic) -> bool:

@@ -40,6 +40,9 @@ def cone_maps(form: Form) -> np.ndarray:
 
 
 def _parts(evaluator: Evaluator, form: Form) -> Iterator[tuple[sp.Basic, Grid]]:
+    """None of an open problem, whose masses lie in no simplex."""
+    if form.is_open:
+        return
     formulas = [(edge.rate, edge.members) for edge in form.edges]
     formulas += [(cost.formula, cost.members) for cost in form.running]
     for formula, members in formulas:

@@ -8,7 +8,7 @@ import sympy as sp
 from mfcp_compiler.problem.evaluate import evaluate
 from mfcp_compiler.problem.form import Form, Members
 from mfcp_compiler.problem.nodes import Entry, Mass, Series, Total, free_indices, i, j, t
-from mfcp_compiler.symbolic.formulas import Over, Paid, is_static, summed
+from mfcp_compiler.symbolic.formulas import Multiplier, Over, Paid, is_static, summed
 from mfcp_compiler.symbolic.intervals import span
 from mfcp_compiler.symbolic.sup import Range
 
@@ -49,6 +49,7 @@ def is_singular_on_faces(form: Form) -> bool:
     """Whether a formula divides by, or takes the logarithm of, what a zero mass can make 0."""
     formulas = [(edge.rate, edge.members) for edge in form.edges]
     formulas += [(cost.formula, cost.members) for cost in (*form.running, *form.terminal)]
+    formulas += [(x.excess, x.members) for x in form.constraints]
     return any(_is_singular(form, formula, indices_of(members)) for formula, members in formulas)
 
 
@@ -68,8 +69,10 @@ def _is_singular(form: Form, node: sp.Basic, over: Over) -> bool:
 def _leaves(form: Form, formula: sp.Basic, over: Over) -> dict[sp.Basic, Range]:
     if isinstance(formula, sp.Expr) and is_static(formula):
         return {formula: _hull(tabulate(form, formula, over))}
-    if isinstance(formula, Mass | Paid):
+    if isinstance(formula, Paid) or (isinstance(formula, Mass) and not form.is_open):
         return {formula: Range(0.0, 1.0)}
+    if type(formula) in (Mass, Multiplier):
+        return {formula: Range(0.0, math.inf)}
     if isinstance(formula, Series):
         return {formula: _hull(form.series[formula.name].values)}
     if isinstance(formula, Total):

@@ -17,6 +17,7 @@ from mfcp_compiler.symbolic.formulas import (
     only_where,
     piecewise,
     rebuild,
+    substitute,
     summed,
 )
 from mfcp_compiler.symbolic.ranges import indices_of, range_of
@@ -114,4 +115,8 @@ class _Smoother:
 
     def _width(self, switch: sp.Expr) -> sp.Expr:
         low, high = range_of(self.form, switch, self.over)
+        if self.form.is_open:  # the masses have no range, so `initial` gives them a scale
+            heads = float(self.form.initial.sum()) or 1.0
+            scaled = substitute(switch, {x: heads * x for x in switch.atoms(Mass)})
+            low, high = range_of(replace(self.form, edges=()), scaled, self.over)
         return Parameter.of(WIDTH) * (high - low if 0 < high - low < math.inf else 1.0)

@@ -11,6 +11,7 @@ from mfcp_compiler.symbolic import rules
 from mfcp_compiler.symbolic.aggregates import aggregate_of
 from mfcp_compiler.symbolic.blocks import Block
 from mfcp_compiler.symbolic.formulas import (
+    Multiplier,
     Over,
     Paid,
     Price,
@@ -19,6 +20,7 @@ from mfcp_compiler.symbolic.formulas import (
     substitute,
     summed,
 )
+from mfcp_compiler.symbolic.moving_bounds import narrowed
 from mfcp_compiler.symbolic.ranges import indices_of, needed, range_of
 from mfcp_compiler.symbolic.sup import CoupledObjective, Numeric, Objective, Range, Sup
 
@@ -73,7 +75,7 @@ def solve_block(form: Form, block: Block, reason: str | None = None) -> SolvedBl
     """Given a reason, skip the closed forms and go to the numeric solver."""
     names = _Coefficients(form, set(block.controls))
     gain = names.abstract(block.gain, block.over)
-    families = {family.name: family for family in form.controls}
+    families = narrowed(form)
     if block.single and not gain.has(Total):
         objective = _objective(gain, families[block.controls[0]], block, names)
         answer = rules.solve(objective) if reason is None else rules.numeric(objective, reason)
@@ -135,7 +137,7 @@ class _Coefficients:
         found = []
         for condition in answer.assumed:
             (symbol,) = condition.free_symbols
-            if not self.values[symbol].has(Price, Paid):
+            if not self.values[symbol].has(Price, Paid, Multiplier):
                 found.append(Assumption(substitute(condition, self.values), self.overs[symbol]))
         return tuple(found)
 
@@ -154,6 +156,8 @@ def _is_opaque(formula: sp.Basic) -> bool:
 def _stem(formula: sp.Expr) -> str:
     if formula.has(Price):
         return "z" if isinstance(formula, Price) else "price"
+    if formula.has(Multiplier):
+        return "multiplier"
     if isinstance(formula, Mass):
         return "mass" if formula.name == "m" else f"m_{formula.name}"
     return formula.name if isinstance(formula, Entry | sp.Symbol) else "weight"

@@ -9,11 +9,12 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from mfcp_compiler.problem import nodes
 from mfcp_compiler.problem.operations import OPERATIONS
 from mfcp_compiler.symbolic.blocks import Block
-from mfcp_compiler.symbolic.formulas import Paid, Price
+from mfcp_compiler.symbolic.formulas import FreeMultiplier, Multiplier, Paid, Price
 from mfcp_compiler.symbolic.solved import Assumption, SolvedBlock
 from mfcp_compiler.symbolic.sup import Candidates, Formula, Numeric, Objective, Range
 
-_ENTRIES = (nodes.Parameter, nodes.Control, nodes.Mass, nodes.Series, Price, Paid)
+_PRICES = (Price, Paid, Multiplier, FreeMultiplier)
+_ENTRIES = (nodes.Parameter, nodes.Control, nodes.Mass, nodes.Series, *_PRICES)
 _NODES = {
     node.__name__: node
     for node in (*OPERATIONS, *_ENTRIES, nodes.RangeSum, nodes.EdgeSum, sp.Piecewise)

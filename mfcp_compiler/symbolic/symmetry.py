@@ -22,7 +22,7 @@ _LEAST_DENSITY = 0.1
 def classes_of_states(form: Form) -> tuple[int, ...] | None:
     """For each state its class, or None if no two are proved alike."""
     d, graph = form.size, form.graph
-    if graph is None or len(graph) < _LEAST_DENSITY * d**2:
+    if graph is None or form.constraints or len(graph) < _LEAST_DENSITY * d**2:
         return None
     formulas = [
         *(edge.rate for edge in form.edges),

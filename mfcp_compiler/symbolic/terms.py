@@ -7,9 +7,10 @@ from itertools import product
 import numpy as np
 import sympy as sp
 
-from mfcp_compiler.problem.form import Form, Members
+from mfcp_compiler.problem.form import Constraint, Form, Members
 from mfcp_compiler.problem.nodes import Control, EdgeSum, Mass, Parameter, Total
-from mfcp_compiler.symbolic.formulas import Over, Paid, Price, summed
+from mfcp_compiler.symbolic.formulas import FreeMultiplier, Multiplier, Over, Paid, Price, summed
+from mfcp_compiler.symbolic.moving_bounds import priced
 from mfcp_compiler.symbolic.ranges import indices_of
 
 MOST_MONOMIALS = 256
@@ -19,7 +20,7 @@ MOST_MONOMIALS = 256
 class Term:
     """The sum over `over`, where all `conditions` hold, of (mass in `state`) * weight * shape.
 
-    Only the shape holds controls. No state means the whole population.
+    Only the shape holds controls. With no state, there is no factor of mass.
     """
 
     over: Over
@@ -32,7 +33,7 @@ class Term:
 def gain_terms(form: Form) -> list[Term]:
     """Terms that no control enters are left out."""
     moves = [
-        (edge.members, edge.source, -Price.of(str(n), *edge.members.indices), edge.rate)
+        (edge.members, edge.mover, -Price.of(str(n), *edge.members.indices), edge.rate)
         for n, edge in enumerate(form.edges)
     ]
     costs = [
@@ -44,11 +45,28 @@ def gain_terms(form: Form) -> list[Term]:
         )
         for x in form.running
     ]
-    return [
+    terms = [
         term
         for n, (members, state, weight, shape) in enumerate([*moves, *costs])
         for term in _separated(Term(*_extent(members, n), state, weight, shape))
     ]
+    return terms + [term for x in priced(form) for term in constraint_terms(form, x)]
+
+
+def constraint_terms(form: Form, constraint: Constraint) -> list[Term]:
+    """Less its multiplier times its excess. A factor of mass tells in which state a term acts."""
+    node = FreeMultiplier if constraint.sign == "==" else Multiplier
+    price = node.of(constraint.name, *constraint.members.indices)
+    whole = Term(indices_of(constraint.members), (), None, -price, constraint.excess)
+    terms = []
+    for term in _separated(whole):
+        masses = [x for x in sp.Mul.make_args(term.weight) if isinstance(x, Mass)]
+        if form.graph is not None:
+            masses = [Mass.of("m", min(term.shape.atoms(Control), key=str).subscripts[0])]
+        if len(masses) == 1:
+            term = replace(term, state=masses[0], weight=term.weight / masses[0])
+        terms.append(term)
+    return terms
 
 
 def box(members: Members) -> Over | None:

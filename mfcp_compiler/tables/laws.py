@@ -18,15 +18,16 @@ _MOST_ROUNDING = 0.0201
 
 
 def checked_points(
-    t: Any, m: Any, states: Sequence[str], horizon: float
+    t: Any, m: Any, states: Sequence[str], horizon: float, in_heads: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """One point, () and (d,), or a batch, (n,) and (n, d). One t or one m serves a whole batch."""
-    t, m = _floats(t, "t"), checked_laws(m, states)
+    t, m = _floats(t, "t"), checked_laws(m, states, in_heads)
     if t.ndim > 1 or (t.ndim and m.ndim > 1 and len(t) != len(m)):
         raise ProblemError(
             f"t must be a number or one per law, but has shape {t.shape}, m {m.shape}."
         )
-    if not (inside := (t >= -_NOISE * horizon) & (t <= (1 + _NOISE) * horizon)).all():
+    slack = _NOISE * horizon if horizon < np.inf else 0
+    if not (inside := (t >= -slack) & (t <= horizon + slack) & np.isfinite(t)).all():
         k = int(inside.argmin())
         cause = f"t = {t.flat[k]:.12g} is outside [0, T] = [0, {horizon:.12g}]."
         raise EntryError(cause, k, called="point" * (t.ndim > 0))
@@ -34,10 +35,13 @@ def checked_points(
     return np.full(batch, t.clip(0, horizon)), np.full((*batch, len(states)), m)
 
 
-def checked_laws(m: Any, states: Sequence[str]) -> np.ndarray:
-    """(d,) or (n, d), from numbers, a mapping, pandas or LAW text. Rounding is normalised."""
+def checked_laws(m: Any, states: Sequence[str], in_heads: bool = False) -> np.ndarray:
+    """(d,) or (n, d), from numbers, a mapping, pandas or LAW text. Rounding is normalised.
+
+    An open population is counted `in_heads`, which may have any sum.
+    """
     if isinstance(m, str):
-        return parse_law(m, states)
+        return parse_law(m, states, in_heads)
     if is_frame(m):
         m = _by_label(m, states)
     m = _floats(_by_state(m, states) if isinstance(m, Mapping) else m, "a law")
@@ -50,6 +54,8 @@ def checked_laws(m: Any, states: Sequence[str]) -> np.ndarray:
         cause = f"m[{states[state]}] = {laws[k, state]:g}, but a mass is finite and not negative."
         raise EntryError(cause, int(k), called="point" * (m.ndim > 1))
     laws = np.maximum(laws, 0.0)
+    if in_heads:
+        return laws.reshape(m.shape)
     total = laws.sum(axis=1)
     error = abs(total - 1)
     doubtful = np.flatnonzero(error > _SINGLE_PRECISION)
@@ -59,7 +65,7 @@ def checked_laws(m: Any, states: Sequence[str]) -> np.ndarray:
     return (laws / np.where(error > _NOISE, total, 1.0)[:, None]).reshape(m.shape)
 
 
-def parse_law(text: str, states: Sequence[str]) -> np.ndarray:
+def parse_law(text: str, states: Sequence[str], in_heads: bool = False) -> np.ndarray:
     """`0.4,0.4,0.2`, or `S=0.4,I=0.6` with the other states empty."""
     text = unicodedata.normalize("NFC", text).strip()
     text = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
@@ -70,7 +76,8 @@ def parse_law(text: str, states: Sequence[str]) -> np.ndarray:
         names = [name.strip() for name, equals, _ in parts if equals]
         if names and len(set(names)) != len(parts):
             raise ProblemError("name every mass once, or none. Write decimals with a point.")
-        return checked_laws(dict(zip(names, masses, strict=True)) if names else masses, states)
+        law = dict(zip(names, masses, strict=True)) if names else masses
+        return checked_laws(law, states, in_heads)
     except ProblemError as error:
         raise ProblemError(f"in the law '{text[:80]}', {error}") from None
 

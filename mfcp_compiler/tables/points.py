@@ -16,25 +16,51 @@ _HEADER_ROWS = 50
 
 
 def read_points(
-    path: str | Path, states: Sequence[str], horizon: float
+    path: str | Path, states: Sequence[str], horizon: float, in_heads: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """t (n,) and m (n, d), from the columns t and m[NAME] or NAME. Others are ignored."""
-    return _read(path, states, horizon, [])[:2]
+    return _read(path, states, horizon, in_heads, [])[:2]
 
 
 def read_reference(
-    path: str | Path, states: Sequence[str], horizon: float
+    path: str | Path, states: Sequence[str], horizon: float, in_heads: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """t (n,), m (n, d) and V (n,)."""
-    t, m, rest = _read(path, states, horizon, [["V", "value"]])
+    t, m, rest = _read(path, states, horizon, in_heads, [["V", "value"]])
     return t, m, rest[:, 0]
 
 
+def read_left(path: str | Path, budgets: Sequence[str]) -> dict[str, np.ndarray]:
+    """Those of the columns left[BUDGET] that a file of points has."""
+    if not budgets:
+        return {}
+    cells = {_bare(cell).casefold() for cell in Sheet.read(path).cells[:_HEADER_ROWS].flat}
+    given = [name for name in budgets if _bare(f"left[{name}]").casefold() in cells]
+    table = _table(path, [[f"left[{name}]"] for name in given])[1]
+    return dict(zip(given, table.T[1:], strict=True))
+
+
+def read_schedule(path: str | Path, headers: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """t (n,), which rises, and the columns with these headers."""
+    body, table = _table(path, [[header] for header in headers])
+    if (falls := np.diff(table[:, 0]) <= 0).any():
+        raise body.error(int(falls.argmax()) + 1, "t must rise from each row to the next.")
+    return table[:, 0], table[:, 1:]
+
+
 def _read(
-    path: str | Path, states: Sequence[str], horizon: float, more: list[list[str]]
+    path: str | Path, states: Sequence[str], horizon: float, in_heads: bool, more: list[list[str]]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    body, table = _table(path, [*([f"m[{state}]", state] for state in states), *more])
+    t, m, rest = np.split(table, [1, len(states) + 1], axis=1)
+    with by_line(body):
+        return *checked_points(t[:, 0], m, states, horizon, in_heads), rest
+
+
+def _table(path: str | Path, wanted: list[list[str]]) -> tuple[Sheet, np.ndarray]:
+    """The rows below the header, and their numbers: t, and then each column by its spellings."""
     sheet = Sheet.read(path)
-    wanted = [["t", "time"], *([f"m[{state}]", state] for state in states), *more]
+    wanted = [["t", "time"], *wanted]
     top = max(range(min(len(sheet), _HEADER_ROWS)), key=lambda k: _resemblance(sheet, k, wanted))
     header, body = sheet.cells[top], sheet[top + 1 :]
     columns = _columns(sheet[top : top + 1], wanted)
@@ -49,11 +75,10 @@ def _read(
             f"this row has {np.flatnonzero(body.cells[row] != '')[-1] + 1} cells, but the header "
             f"has {width}. With decimal commas, put ; between the cells.",
         )
-    table, d = body.numbers(columns), len(states)
+    table = body.numbers(columns)
     if not (finite := np.isfinite(table).all(axis=1)).all():
         raise body.error(int(finite.argmin()), "a number is infinite.")
-    with by_line(body):
-        return *checked_points(table[:, 0], table[:, 1 : d + 1], states, horizon), table[:, d + 1 :]
+    return body, table
 
 
 def _bare(name: str) -> str:

@@ -63,7 +63,7 @@ def _flatness(subject: Subject, costs: Callable, rng: np.random.Generator) -> st
     laws = [
         m for kind in ("uniform", "face") for m in subject.starts.draw(rng, _SAMPLES // 2, kind)
     ]
-    for t, m in zip(np.linspace(0, subject.model.horizon, _SAMPLES), laws, strict=True):
+    for t, m in zip(np.linspace(0, subject.model.end, _SAMPLES), laws, strict=True):
         cost = partial(_running_cost, costs, t, m)
         centre = subject.controls_at(rng.uniform(0.1, 0.9, len(subject.lower)))
         low, high = (subject.controls_at(np.full_like(centre, share)) for share in (0, 1))
@@ -127,7 +127,7 @@ def _steepness(subject: Subject, costs: Callable, rng: np.random.Generator) -> s
     """Zoom in on the steepest part of a segment. A slope that keeps growing has no bound."""
     laws = [subject.starts.draw(rng, _SAMPLES, kind) for kind in ("uniform", "face", "vertex")]
     for inner, *outer in zip(*laws, strict=True):
-        t, shares = rng.uniform(0, subject.model.horizon), rng.random((2, len(subject.lower)))
+        t, shares = rng.uniform(0, subject.model.end), rng.random((2, len(subject.lower)))
         control, corner = subject.controls_at(np.array([shares[0], np.round(shares[1])]))
         for m in outer:
             if (

@@ -19,6 +19,7 @@ from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.definition import Problem
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
+from mfcp_compiler.symbolic.formulas import Multiplier
 from mfcp_compiler.testing.assumptions import assumptions
 from mfcp_compiler.testing.finding import Finding
 from mfcp_compiler.testing.properties import PROPERTIES, Test
@@ -80,6 +81,11 @@ def check(
     findings = [Finding(x.name, x not in failures, failures.get(x, "")) for x in claims]
     sups = subject.model.sups if isinstance(subject.model, CompiledModel) else ()
     uncertified = [name for sup in sups if not sup.certified for name in sup.controls]
+    rule = subject.model.resource_rule if isinstance(subject.model, CompiledModel) else None
+    if rule and not rule.convex:
+        uncertified += [
+            name for sup in sups if sup.block.gain.has(Multiplier) for name in sup.controls
+        ]
     return Report(
         tuple(findings), assumptions(subject, seed), examples, tuple(dict.fromkeys(uncertified))
     )

@@ -34,16 +34,29 @@ class Formulas:
     ) -> tuple[np.ndarray, np.ndarray]:
         """-sum_j Q_ij (p_j - p_i) - f_i for each control, and its terms' sizes: (trials, d)."""
         evaluator, trials = self._at(m, controls), len(controls)
-        terms = self._costs(evaluator, self.form.running, t, trials)
+        terms, p = self._costs(evaluator, self.form.running, t, trials), np.append(p, 0)
         for edge, (source, target) in zip(self.form.edges, self._ends, strict=True):
             rates = _values(evaluator, edge.rate, edge.members, t, trials)
             terms.append((source, rates * (p[target] - p[source])))
         sizes = [(states, abs(values)) for states, values in terms]
-        return -self._by_state(terms, trials), self._by_state(sizes, trials)
+        return -self._by_state(terms, m, trials), self._by_state(sizes, m, trials)
 
     def terminal_costs(self, m: np.ndarray) -> np.ndarray:
         terms = self._costs(replace(self._evaluator, m=m), self.form.terminal, self.form.horizon, 1)
-        return self._by_state(terms, 1)[0]
+        return self._by_state(terms, m, 1)[0]
+
+    def sides(self, t: float, m: np.ndarray, controls: np.ndarray) -> list[np.ndarray]:
+        """The left side and the bound of each constraint, (trials, n)."""
+        evaluator, constraints = self._at(m, controls), self.form.constraints
+        return [
+            np.hstack(
+                [
+                    _values(evaluator, getattr(x, side), x.members, t, len(controls))
+                    for x in constraints
+                ]
+            )
+            for side in ("left", "bound")
+        ]
 
     def _at(self, m: np.ndarray, controls: np.ndarray) -> Evaluator:
         families = self.form.controls
@@ -64,14 +77,15 @@ class Formulas:
 
     def _positions(self, state: Mass | None, members: Members) -> np.ndarray:
         if state is None:
-            return np.arange(self.form.size)
+            return np.full(len(members), self.form.size)
         return self._evaluator.listed(self.form.position(state), members).astype(int)
 
-    def _by_state(self, terms: list[tuple[np.ndarray, np.ndarray]], trials: int) -> np.ndarray:
-        total = np.zeros((self.form.size, trials))
+    def _by_state(self, terms: list[tuple], m: np.ndarray, trials: int) -> np.ndarray:
+        """What falls to no state is shared among all heads."""
+        total = np.zeros((self.form.size + 1, trials))
         for states, values in terms:
             np.add.at(total, states, values.T)
-        return total.T
+        return (total[:-1] + total[-1:] / (m.sum() if self.form.is_open else 1)).T
 
 
 def _values(

@@ -33,7 +33,7 @@ class Property:
 
 def _dominates(subject: Subject, point: Point) -> None:
     sup = subject.sup(point)
-    rivals = _rivals(subject, point, sup.control)
+    rivals = _feasible(subject, point, sup.control, _rivals(subject, point, sup.control))
     gains, sizes = subject.gains(point, rivals)
     allowed = subject.tolerance(point, sup.control) + RELATIVE_ERROR * sizes
     excess = np.where(np.isfinite(sup.parts), gains - sup.parts - allowed, 0)
@@ -54,6 +54,18 @@ def _within_bounds(subject: Subject, point: Point) -> None:
             raise AssertionError(
                 f"{subject.model.control_labels[k]} = {u[k]:.10g} is outside {bounds}"
             )
+
+
+def _within_resources(subject: Subject, point: Point) -> None:
+    """Where no rival keeps them either, they cannot be kept."""
+    u, constraints = subject.sup(point).control, subject.model.constraints
+    over = subject.overuse(point, u[None])[0]
+    if (over > 1e-8).any():
+        rivals = _rivals(subject, point, u)
+        rivals = np.vstack([rivals, *(subject.controls_at(np.full_like(u, x)) for x in (0, 1))])
+        if (subject.overuse(point, rivals).max(axis=1) <= 0).any():
+            name = constraints.labels[constraints.rows("resource")[over.argmax()]]
+            raise AssertionError(f"the maximiser {brief(u)} breaks '{name}' by {over.max():.3g}")
 
 
 def _attained(subject: Subject, point: Point) -> None:
@@ -177,6 +189,11 @@ def _finite(subject: Subject, point: Point) -> None:
 PROPERTIES = (
     Property("H is at least what any admissible control gains", _dominates),
     Property("the maximiser is within its bounds", _within_bounds),
+    Property(
+        "the maximiser keeps the shared resources",
+        _within_resources,
+        lambda subject: "resource" in subject.model.constraints.kinds,
+    ),
     Property("the maximiser attains H", _attained),
     Property("H is convex in p", _convex),
     Property("∂H/∂p = −drift", _slope_is_drift),
@@ -209,6 +226,49 @@ def _rivals(subject: Subject, point: Point, best: np.ndarray) -> np.ndarray:
     moves = (kind < 2) | (np.arange(n) == rng.integers(max(n, 1), size=(count, 1)))
     moved = np.where(reach < 1, best + reach * (anywhere - best), anywhere)
     return np.where(moves, moved, best)
+
+
+def _feasible(subject: Subject, point: Point, best: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """Each is drawn towards a feasible control until it keeps the shared resources.
+
+    Towards one with room to spare, it reaches other parts of the boundary than the maximiser's.
+    """
+    constraints = subject.model.constraints
+    if not len(rows := constraints.rows("resource")) or not np.isfinite(best).all():
+        return rivals
+    equal = constraints.equal[rows]
+    if equal.any():
+        rivals = _onto_equalities(subject, point, rivals, rows[equal])
+
+    def over(controls: np.ndarray) -> np.ndarray:
+        return (subject.overuse(point, controls) - 1e-12 * equal[None]).max(axis=1)
+
+    known = np.vstack([best, *(subject.controls_at(np.full_like(best, x)) for x in (0, 1)), rivals])
+    anchor = known[np.nan_to_num(over(known), nan=np.inf).argmin()]
+    low, high = np.zeros((len(rivals), 1)), np.full((len(rivals), 1), 2.0)
+    for _ in range(16):
+        share = np.minimum((low + high) / 2, 1)
+        kept = over(anchor[None] + share * (rivals - anchor[None]))[:, None] <= 0
+        low, high = np.where(kept, share, low), np.where(kept, high, share)
+    moved = anchor[None] + low * (rivals - anchor[None])
+    return np.vstack([best, moved[over(moved) <= 0]])
+
+
+def _onto_equalities(
+    subject: Subject, point: Point, rivals: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """By Newton steps, with slopes from differences around the first rival."""
+    assert subject.formulas is not None
+    formulas, m = subject.formulas, subject.model.lifted(point.m)
+
+    def missed(controls: np.ndarray) -> np.ndarray:
+        return np.subtract(*formulas.sides(point.t, m, controls))[:, rows]
+
+    slopes = (missed(rivals[:1] + 1e-4 * np.eye(rivals.shape[1])) - missed(rivals[:1])) / 1e-4
+    inverse = np.linalg.pinv(np.nan_to_num(slopes))
+    for _ in range(30):
+        rivals = np.clip(rivals - missed(rivals) @ inverse, subject.lower, subject.upper)
+    return rivals
 
 
 def _direction(rng: np.random.Generator, point: Point) -> np.ndarray:

@@ -15,7 +15,7 @@ _DRAWN = 12
 
 def times(subject: Subject) -> st.SearchStrategy[float]:
     """The horizon, with its ends and the times at which data jump."""
-    horizon = float(subject.model.horizon)
+    horizon = float(subject.model.end)
     inside = st.integers(0, 1000).map(lambda k: horizon * (k / 1000))
     return st.sampled_from([0.0, horizon, *subject.model.jumps]) | inside
 
@@ -25,9 +25,9 @@ def laws(subject: Subject) -> st.SearchStrategy[np.ndarray]:
     starts, d = subject.starts, subject.model.size
     anchor = starts.draw(np.random.default_rng(0), 1, "uniform")[0]
 
-    def law(weights: np.ndarray) -> np.ndarray:
+    def law(weights: np.ndarray, factor: float = 1.0) -> np.ndarray:
         weights = weights + (starts.component_masses(weights[None])[0] == 0)[starts.component]
-        m = starts.project(weights[None])[0]
+        m = starts.project(weights[None])[0] * np.where(starts.is_open, factor, 1)[starts.component]
         for share in (0, 0.25, 0.5, 0.75, 0.9):
             if starts.in_domain((inside := m + share * (anchor - m))[None])[0]:
                 return inside
@@ -36,7 +36,10 @@ def laws(subject: Subject) -> st.SearchStrategy[np.ndarray]:
     interior = _vectors(d, st.integers(1, 100))
     face = _vectors(d, st.just(0) | st.integers(1, 100))
     vertex = st.integers(0, d - 1).map(lambda k: (np.arange(d) == k).astype(float))
-    return st.one_of(interior, face, vertex, st.just(subject.model.initial)).map(law)
+    weights = st.one_of(interior, face, vertex, st.just(subject.model.initial))
+    if subject.model.is_open:
+        return st.builds(law, weights, st.sampled_from([1.0, 10.0, 0.1, 1000.0, 0.001]))
+    return weights.map(law)
 
 
 def gradients(subject: Subject) -> st.SearchStrategy[np.ndarray]:
@@ -85,7 +88,7 @@ def _decades(subject: Subject) -> tuple[int, int]:
         sizes = subject.gains(Point(0.0, m, np.zeros(model.size)), controls)[1]
         cost = np.median(sizes.max(axis=1))
         outflow = np.median(abs(subject.rates(0.0, m, controls)).sum(axis=1)) / model.size
-        whole = cost * model.horizon + abs(float(subject.terminal(m)[0]))
+        whole = cost * model.end + abs(float(subject.terminal(m)[0]))
         logs = np.log10([cost / outflow, whole]) - 0.5
     decades = np.round(logs[np.isfinite(logs)]).astype(int).tolist() or [0]
     return min(decades), min(max(decades), min(decades) + 3)

@@ -58,7 +58,7 @@ class Subject:
         use_float64()
         self.model, problem = _model_and_problem(given, model)
         self.starts = self.model.state_space
-        self._slots = _slots(self.model)
+        self._slots = self.model.control_slots
         self.lower: np.ndarray = self.model.lower.ravel()[self._slots]
         self.upper: np.ndarray = self.model.upper.ravel()[self._slots]
         self.formulas = Formulas(problem.form) if problem else None
@@ -91,7 +91,10 @@ class Subject:
 
     @property
     def is_certified(self) -> bool:
-        return isinstance(self.model, CompiledModel) and all(s.certified for s in self.model.sups)
+        if not isinstance(model := self.model, CompiledModel):
+            return False
+        rule = model.resource_rule
+        return all(s.certified for s in model.sups) and (rule is None or rule.convex)
 
     @cached_property
     def terminal(self) -> Callable[[np.ndarray], tuple[Array, Array]]:
@@ -108,6 +111,19 @@ class Subject:
         if self.model.shares_controls:
             return gains @ m[:, None], sizes @ m[:, None]
         return gains, sizes
+
+    def overuse(self, point: Point, controls: np.ndarray) -> np.ndarray:
+        """By what share of its size each control breaks each shared resource, (trials, n)."""
+        constraints, m = self.model.constraints, self.model.lifted(point.m)
+        if not len(rows := constraints.rows("resource")):
+            return np.zeros((len(controls), 0))
+        if self.formulas:
+            left, bound = self.formulas.sides(point.t, m, controls)
+        else:
+            left, bound = self.batched(self.model.sides)(point.t, point.m, controls)
+        excess = (left - bound) * constraints.orientation[None]
+        excess = np.where(constraints.equal[None], abs(excess), excess)
+        return (excess / (abs(bound) + self.model.constraint_sizes[None]))[:, rows]
 
     def tolerance(self, point: Point, control: np.ndarray) -> np.ndarray:
         """The error allowed in each part of H, which scales with the costs and with p."""
@@ -148,12 +164,6 @@ def _model_and_problem(
     return model or compile(problem), problem
 
 
-def _slots(model: Model) -> np.ndarray:
-    """Where each listed control stands in the model's flattened u, which may hold padding."""
-    places = np.arange(model.lower.size, dtype=float).reshape(model.lower.shape)
-    return np.asarray(model.listed_controls(places)).astype(int)
-
-
 def _sup(model: Model) -> Callable:
     def sup(t: Array, m: Array, p: Array) -> tuple[Array, ...]:
         value, slope = jax.value_and_grad(model.hamiltonian, argnums=2)(t, m, p)
@@ -167,7 +177,7 @@ def _sup(model: Model) -> Callable:
 def _gains(model: Model) -> Callable:
     def gains(t: Array, m: Array, u: Array, p: Array) -> tuple[Array, Array]:
         moved, costs = model.terms_per_head(t, m, u, model.graph.prices(p))
-        sizes = sum(map(jnp.abs, costs), model.graph.outgoing(jnp.abs(moved)))
-        return -sum(costs, model.graph.outgoing(moved)), sizes
+        sizes = sum(map(jnp.abs, costs), model.graph.per_head(model.lifted(m), jnp.abs(moved)))
+        return -sum(costs, model.graph.per_head(model.lifted(m), moved)), sizes
 
     return gains

@@ -1,19 +1,20 @@
 """Measure a value function: against a table of true values, or against plans from fresh starts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
 import numpy as np
 
-from mfcp_compiler.dgm import ValueFunction
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, follow_all
+from mfcp_compiler.flow.keeping import worst_violation
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
-from mfcp_compiler.planning.plan import Effort
+from mfcp_compiler.planning.plan import Effort, plan
+from mfcp_compiler.verify.feedback import Embedded, Learned, own_flow, placed, trained_on
 from mfcp_compiler.verify.starts import Trials, usual_tolerance, work
 from mfcp_compiler.verify.verdict import Evidence, Verdict
 
@@ -28,7 +29,7 @@ def short_seconds(model: Model) -> float:
 
 def verify_against(
     model: Model,
-    phi: ValueFunction,
+    learned: Learned,
     t: np.ndarray,
     m: np.ndarray,
     values: np.ndarray,
@@ -36,21 +37,25 @@ def verify_against(
     accept: float = 1e-2,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Verdict:
-    """The errors at the times t (n,) and laws m (n, d), whose true values (n,) are given."""
+    """The errors at the times t (n,) and points m, whose true values (n,) are given."""
     t, m, values = (np.asarray(x, float) for x in (t, m, values))
     if not len(values) or not np.isfinite(values).all():
         raise ProblemError("a table of true values needs at least one row, and a finite V in each.")
-    trials = Trials(model, phi, usual_tolerance(model) / 10)
+    phi, m = trained_on(learned), placed(learned, m)
+    closed = phi.network.model
+    trials = Trials(closed, phi, usual_tolerance(model) / 10)
     for first in range(0, len(t), 16):
         on_progress(first / len(t))
         trials.follow(t[first : first + 16], m[first : first + 16])
-    costs = trials.claimed, trials.paid, values, _idle(model, t, m)
-    return Evidence(model, t, m, *costs, np.ones(len(t)), len(t)).verdict(accept, "table")
+    paid, violations = _outcomes([own_flow(model, learned, flow) for flow in trials.flows])
+    costs = trials.claimed, paid, values, _idle(closed, t, m)
+    evidence = Evidence(closed, t, m, *costs, np.ones(len(t)), len(t))
+    return _verdict(model, learned, evidence, violations, accept, "table")
 
 
 def verify(
     model: Model,
-    phi: ValueFunction,
+    learned: Learned,
     *,
     seconds: float = 60,
     accept: float = 1e-2,
@@ -62,27 +67,56 @@ def verify(
     `seconds` sizes the work to take about that long on two cores. No clock is read.
     """
     spare, rng = max(seconds - COMPILING, 0), np.random.default_rng([seed, 0x7E57])
-    trials = Trials(model, phi, usual_tolerance(model))
+    phi = trained_on(learned)
+    closed, constrained = phi.network.model, bool(len(model.constraints))
+    trials = Trials(closed, phi, usual_tolerance(model))
     trials.on_spent = lambda spent: on_progress(min(spent / (1.5 * spare + 1), 0.45))
     trials.sample(0.45 * spare, rng)
     sampled, budget = len(trials.flows), _Budget.of(model, trials.flows, spare)
     if np.isfinite(trials.paid).all():
         trials.climb(0.2 * spare, rng)
-    t, m, paid = trials.t, trials.m, trials.paid
-    weight = _chosen(trials.gaps(sampled), sampled, budget.plans)
+    t, m, own = trials.t, trials.m, [own_flow(model, learned, flow) for flow in trials.flows]
+    paid, violations = _outcomes(own)
+    breaks = violations > accept / 10
+    weight = _chosen(trials.gaps(sampled) + breaks, sampled, budget.plans)
     best, idle = paid.copy(), np.full(len(paid), np.nan)
     if np.isfinite(paid).all():
         chosen = np.flatnonzero(weight)
-        lowest = on_threads(
-            partial(_lowest, model, budget), count(), (trials.flows[k] for k in chosen)
-        )
-        for done, cost in enumerate(lowest):
+        flows = [(own if constrained else trials.flows)[k] for k in chosen]
+        seek = partial(_lowest_within, model) if constrained else partial(_lowest, closed)
+        for done, cost in enumerate(on_threads(partial(seek, budget), count(), flows)):
             best[chosen[done]] = cost
             on_progress(0.45 + 0.5 * (done + 1) / len(chosen))
-        idle[chosen] = _idle(model, t[chosen], m[chosen])
+        idle[chosen] = _idle(closed, t[chosen], m[chosen])
     on_progress(1.0)
-    costs = trials.claimed, paid, np.fmin(best, idle), idle
-    return Evidence(model, t, m, *costs, weight, sampled).verdict(accept, "samples")
+    kept = np.where(weight > 0, best != np.inf, ~breaks)  # elsewhere V may have no value
+    kept[0] = True
+    costs = trials.claimed, paid, best if constrained else np.fmin(best, idle), idle
+    columns = (x[kept] for x in (t, m, *costs, weight))
+    evidence = Evidence(closed, *columns, int(kept[:sampled].sum()))  # type: ignore[call-arg,arg-type]
+    return _verdict(model, learned, evidence, violations[kept], accept, "samples")
+
+
+def _outcomes(flows: list[Flow]) -> tuple[np.ndarray, np.ndarray]:
+    """What each pays, and its worst violation."""
+    return np.array([(x.cost, worst_violation(x.constraints)[1]) for x in flows]).T.reshape(2, -1)  # type: ignore[return-value]
+
+
+def _verdict(
+    model: Model,
+    learned: Learned,
+    evidence: Evidence,
+    violations: np.ndarray,
+    accept: float,
+    source: str,
+) -> Verdict:
+    worst = float(np.nan_to_num(violations, nan=1.0).max()) if len(model.constraints) else None
+    verdict = evidence.verdict(accept, source, worst)
+    if not (isinstance(learned, Embedded) and (point := verdict.worst_point)):
+        return verdict
+    m, left = learned.embedding.split(np.array(point["m"]))
+    budgets = {"left": dict(zip(model.constraints.budgets, left.tolist(), strict=True))}
+    return replace(verdict, worst_point=point | {"m": m.tolist()} | (budgets if len(left) else {}))
 
 
 @dataclass(frozen=True)
@@ -100,6 +134,10 @@ class _Budget:
         edges = model.entries
         steps = max(100, float(np.mean([len(flow.times) for flow in flows])))
         each = 0.02 + steps * (1e-3 + 5e-7 * edges)
+        if len(model.constraints):
+            each = 0.2 + 1e-3 * (model.size + model.lower.size) ** 2
+            plans = int(np.clip(seconds / each, 4, len(flows)))
+            return cls(plans, plans // 4, *(Effort(n, 0, 0, 0, lists=False) for n in (0, 3)))
         if edges > 1_000:
             plans = int(np.clip(0.7 * seconds / each, 3, len(flows)))
             return cls(
@@ -126,6 +164,16 @@ def _chosen(gap: np.ndarray, sampled: int, plans: int) -> np.ndarray:
 def _lowest(model: Model, budget: _Budget, rank: int, flow: Flow) -> float:
     cost = reoptimised(model, flow, budget.replan)
     return multistart(model, flow, cost, budget.rival) if rank < budget.rivals else cost
+
+
+def _lowest_within(model: Model, budget: _Budget, rank: int, flow: Flow) -> float:
+    """inf where no flow is found that keeps the constraints."""
+    keeps = worst_violation(flow.constraints)[1] < 1e-6
+    effort = budget.replan if keeps and rank >= budget.rivals else budget.rival
+    left = None if flow.left is None else flow.left[0]
+    start = flow.times[0], flow.laws[0]
+    best = plan(model, *start, left=left, guess=flow, tolerance=3e-5, effort=effort)
+    return min(best.cost, flow.cost if keeps else np.inf)
 
 
 def _idle(model: Model, t: np.ndarray, m: np.ndarray) -> np.ndarray:

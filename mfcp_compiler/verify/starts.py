@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from mfcp_compiler.dgm import ValueFunction
 from mfcp_compiler.dgm.sampling import moved_starts
@@ -18,6 +17,7 @@ from mfcp_compiler.flow.follow import Flow, follow_all
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.model.state_space import KINDS
+from mfcp_compiler.verify.feedback import feedback
 
 _MIX = ("uniform", "face", "uniform", "vertex", "blend", "face", "uniform")
 _MOST_ROUNDS = 64
@@ -28,11 +28,6 @@ _MOST_CLIMBS = 40
 _MOST_SCREENED = 4096
 _LEAST_MASS = 1e-10
 """Less than one person on Earth. V may depend on the logarithm of a mass without end."""
-
-
-def feedback(phi: ValueFunction) -> Partial:
-    """`phi.control` in the form whose flows are compiled once for all weights."""
-    return Partial(_control, phi)
 
 
 def work(model: Model) -> int:
@@ -136,11 +131,7 @@ def _rounded(model: Model, m: np.ndarray) -> np.ndarray:
 
 def _times(model: Model, shares: np.ndarray) -> np.ndarray:
     """A fifth of them are 0."""
-    return model.horizon * np.maximum(1.25 * shares - 0.25, 0)
-
-
-def _control(phi: ValueFunction, t: Array, m: Array) -> Array:
-    return phi.control(t, m)
+    return model.end * np.maximum(1.25 * shares - 0.25, 0)
 
 
 @jax.jit
@@ -156,7 +147,7 @@ def _misfit(model: Model, phi: ValueFunction, typical: Array, t: Array, m: Array
         value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(t, m)
         here = hjb.respond(model, t, m, p)
         residual = hjb.residual(model, value, rate, p, here.drift, here.cost)
-        pace = 1 / (model.horizon - t) + model.discount + 3 * jnp.abs(here.drift).sum()
+        pace = 1 / (model.end - t) + model.discount + 3 * jnp.abs(here.drift).sum()
         return jnp.abs(residual) / pace / (jnp.abs(value) + typical)
 
     return jax.vmap(one)(t, m)

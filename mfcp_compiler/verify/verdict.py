@@ -40,6 +40,8 @@ class Verdict:
     """Its time `t`, its law `m`, and `where`, which says both in words."""
     scale: float | None = None
     """The median of |V|. Errors are relative to |V|, or to this where it is more."""
+    violation: float | None = None
+    """Of the constraints, from the starts at which they can be kept. None if there are none."""
 
     @property
     def failures(self) -> list[str]:
@@ -51,6 +53,7 @@ class Verdict:
             "the regret": (self.regret, most),
             "the worst error": (self.worst_error, 10 * most),
             "the regret's share of the saving": (self.regret_share or 0.0, 10 * most),
+            "a constraint's violation": (self.violation or 0.0, most / 10),
         }
         return [
             f"{name} is not finite" if figure is None else f"{name} is over {limit:g}"
@@ -76,6 +79,7 @@ class Verdict:
             f"worst error  {_figure(self.worst_error)}"
             + (f"  at {worst['where']}" if worst else ""),
             f"regret       {_figure(self.regret)}{saving}",
+            *([] if self.violation is None else [f"violation    {_figure(self.violation)}"]),
         ]
         if self.scale:
             lines.append(f"These are relative to |V|, or to {self.scale:.3g} where that is more.")
@@ -102,7 +106,7 @@ class Evidence:
     sampled: int
     """The first so many were drawn. The rest were sought, and count only for the worst error."""
 
-    def verdict(self, accept: float, source: str) -> Verdict:
+    def verdict(self, accept: float, source: str, violation: float | None = None) -> Verdict:
         """Where only some points were planned from, the larger of two estimates of the error."""
         drawn = np.arange(len(self.t)) < self.sampled
         known = drawn & (self.weight > 0)
@@ -132,6 +136,7 @@ class Evidence:
             initial_error=_measured(abs(error[at_initial][0])) if at_initial.any() else None,
             worst_point=self._point(int(np.abs(error).argmax())),
             scale=_measured(max(typical, scale.min())),
+            violation=violation,
         )
         return replace(measured, accepted=not measured.failures)
 

@@ -31,13 +31,14 @@ def with_cost(f, **keys):
     return compile(Problem(**{"states": 3, "T": 1, "M": 4, "f": f, **keys}))
 
 
-@pytest.mark.parametrize("name", bundled())
+@pytest.mark.parametrize("name", sorted({*bundled()} - {"vaccine_priority"}))
 def test_a_bundled_problem_has_the_true_sup_in_closed_form(name):
     model = compiled(name)
     assert_true_sup(model)
     assert {sup.method for sup in model.sups} == {"closed"}
-    assert model.shares_controls == (name in ("lockdown", "thermostats"))
-    assert model.floor == 0
+    priced_or_open = name in ("lockdown_budget", "dengue")
+    shared = priced_or_open or name in ("lockdown", "thermostats", "flatten", "endemic")
+    assert (model.shares_controls, bool(model.floor)) == (shared, priced_or_open)
 
 
 @pytest.mark.parametrize("name", bundled())

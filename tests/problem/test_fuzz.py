@@ -59,10 +59,42 @@ def test_any_formula(f):
 @given(st.sampled_from(BUNDLED), values, st.data())
 def test_any_value_or_key_in_a_real_problem(keys, value, data):
     keys = table = copy.deepcopy(keys)
-    key = data.draw(st.sampled_from([*keys, "edges", "rates", "domain", "controls", "initial"]))
+    key = data.draw(
+        st.sampled_from([*keys, "edges", "rates", "domain", "controls", "initial", "constraints"])
+    )
     while isinstance(table.get(key), dict) and data.draw(st.booleans()):
         table = table[key]
         key = data.draw(st.sampled_from([*table]) | texts)
     table[key] = value
     with contextlib.suppress(ProblemError):
-        assert np.isclose(Problem(**keys).form.initial.sum(), 1)
+        form = Problem(**keys).form
+        assert form.is_open or np.isclose(form.initial.sum(), 1)
+
+
+sides = formulas | st.builds("{}({})".format, st.sampled_from(["integral", "final"]), formulas)
+
+
+@SEEDED
+@given(
+    st.sampled_from(["c", "c[i]", "c[i, j]", "c[k]", "c[j]"]) | texts,
+    st.builds("{} {} {}".format, sides, st.sampled_from(["<=", ">=", "==", "<", "*"]), sides),
+    st.sampled_from([1, np.inf]),
+)
+def test_any_constraint(key, text, horizon):
+    keys = {"states": ["S", "I", "R"], "M": 2, "parameters": {"c": [1, 0, 2], "x": 0.5}}
+    with contextlib.suppress(ProblemError):
+        form = Problem(**keys, T=horizon, discount=1, constraints={key: text}).form
+        for x in form.constraints:
+            point = {"t": 0.5, "m": np.ones(3) / 3, "controls": {"a": np.ones(6)}}
+            assert evaluate(form, x.excess, x.members, **point).shape == (len(x.member_names),)
+
+
+ends = st.sampled_from(["", " ", "A", "B[k]", "B[k + 1]", "B[5]", "total", "->", "2"])
+
+
+@SEEDED
+@given(st.builds("{}->{}".format, ends, ends), st.sampled_from(["rates", "f", "g"]))
+def test_any_edge_with_the_outside(edge, table):
+    keys = {"states": ["A", "B[k]"], "T": 1, "index": {"k": 2}, "rates": {"A ->": 1}}
+    with contextlib.suppress(ProblemError):
+        assert Problem(**keys | {table: keys.get(table, {}) | {edge: 1}}).form.is_open

@@ -1,0 +1,116 @@
+"""The plan command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+import mfcp_compiler as mfcp
+from mfcp_compiler.cli.flow_lines import by_constraint, by_term, ends, figure
+from mfcp_compiler.cli.options import (
+    AsJson,
+    Csv,
+    Initial,
+    Left,
+    Overrides,
+    Overwrite,
+    Plot,
+    Source,
+    Time,
+    compiled,
+)
+from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
+from mfcp_compiler.cli.printing import note, show
+
+if TYPE_CHECKING:
+    from mfcp_compiler.planning.result import Plan
+
+_KEYS = (
+    "cost",
+    "error",
+    "settled",
+    "reason",
+    "other_costs",
+    "terms",
+    "paid",
+    "feasible",
+    "constraints",
+)
+
+
+def plan(
+    source: Source,
+    overrides: Overrides = None,
+    t: Time = 0.0,
+    initial: Initial = None,
+    left: Left = None,
+    every: Annotated[
+        float | None, Option(metavar="DT", help="Hold each decision for so long.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="X", help="The relative error to aim at. [default: 3e-6]")
+    ] = None,
+    seconds: Annotated[
+        float | None, Option(metavar="S", help="After so long, give the best so far.")
+    ] = None,
+    guess: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv|RUN", help="Controls to try first: a plan's, or a run's."),
+    ] = None,
+    csv: Csv = None,
+    costates: Annotated[bool, Option("--costates", help="Add columns p[NAME] to --csv.")] = False,
+    plot: Plot = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the optimal flow from one start, with no network. Ctrl-C gives the best so far."""
+    from mfcp_compiler.cli.progress import search_status
+    from mfcp_compiler.planning.plan import TOLERANCE
+    from mfcp_compiler.planning.watch import INTERRUPTED
+
+    prepare_outputs(csv, plot, overwrite)
+    model = compiled(source, overrides)
+    with search_status() as on_progress:
+        best = mfcp.plan(
+            model,
+            t,
+            initial,
+            left=left,
+            every=every,
+            tolerance=TOLERANCE if tolerance is None else tolerance,
+            seconds=seconds,
+            guess=guess,
+            on_progress=on_progress,
+        )
+    if model.domain and not (inside := model.state_space.in_domain(best.laws)).all():
+        note(
+            f"Warning: the planned flow is outside `domain` at t = {best.times[inside.argmin()]:.4g}. "
+            "That only says where training starts. To keep flows inside, use [constraints]."
+        )
+    if csv:
+        slopes = zip(model.states, best.costates.T, strict=True) if costates else ()
+        write_table(csv, best.columns() | {f"p[{name}]": x for name, x in slopes})
+    if plot:
+        from mfcp_compiler.report import plan_chart
+
+        write_picture(plot, plan_chart(model, best))
+    data = {name: getattr(best, name) for name in _KEYS}
+    data |= {"initial": best.laws[0], "final": best.laws[-1], "costates": best.costates[0]}
+    show(as_json, data, *_lines(model, best))
+    if INTERRUPTED in best.reason or not best.feasible:
+        raise Exit(130 if INTERRUPTED in best.reason else 1)
+
+
+def _lines(model: "mfcp.Model", best: "Plan") -> list[str]:
+    if not best.feasible:
+        return [f"{best.reason[0].upper()}{best.reason[1:]}.", *by_constraint(best.constraints)]
+    others = ", ".join(f"{cost:.4g}" for cost in best.other_costs)
+    dearer = best.paid - best.cost > 1e-4 * abs(best.cost)
+    return [
+        f"Cost {figure(best.cost, best.error)}: {best.reason}",
+        by_term(best.terms),
+        *[f"The listed controls, each held for a while, pay {best.paid:.6g}."] * dearer,
+        *by_constraint(best.constraints),
+        *[f"Other local optima cost {others}."] * bool(others),
+        *ends(model, best.times, best.laws),
+    ]

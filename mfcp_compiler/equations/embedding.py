@@ -1,0 +1,211 @@
+"""An open or constrained problem as a closed one on a simplex, which is all that the engine knows.
+
+Each open block of states gains a reservoir, which its inflows leave and its outflows enter. Each
+budget gains two states, for what is left and what is spent. So a budget's multiplier is the price
+of an edge. A point of the problem itself is its masses, and then what is left of each budget.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfcp_compiler.equations.extent import Extent
+from mfcp_compiler.equations.safeguard import Safeguard
+from mfcp_compiler.model import Model, SparseGraph
+from mfcp_compiler.model.constraints import Constraints
+from mfcp_compiler.model.state_space import StateSpace
+
+PENALTY = "penalty for breaking a constraint"
+DRY = 0.02
+"""The share of a reservoir below which inflows fail, and the flow is not the problem's."""
+_FLOOR = 1e-60
+
+
+class Embedding:
+    def __init__(self, model: Model, extent: Extent) -> None:
+        self.model, self.extent, self.guard = model, extent, Safeguard(model, extent)
+        space, d, budgets = model.state_space, model.size, model.constraints.rows("budget")
+        self.blocks = np.flatnonzero(space.is_open)
+        self.size = d + len(self.blocks) + 2 * len(budgets)
+        capacity = np.array(extent.capacity)
+        weights = (np.bincount(space.component) + space.is_open) * (capacity > 0)
+        weights = weights if model.is_open else capacity
+        self.purse = 2 / self.size
+        """The mass of each budget's two states."""
+        self.shares = weights / weights.sum() * (1 - self.purse * len(budgets))
+        self.units = np.divide(capacity, self.shares, np.ones(len(capacity)), where=capacity > 0)[
+            space.component
+        ]
+        """Heads for each unit of mass, (d,)."""
+        self.overdraft = model.allowances * (np.take(extent.penalties, budgets) > 0)
+        self.budget_units = (model.allowances + self.overdraft) / self.purse
+        self.members = (self.blocks[:, None] == space.component[None]).astype(float)
+        self.purses = slice(d + len(self.blocks), d + len(self.blocks) + len(budgets))
+
+    def embedded(self, point: Any) -> Any:
+        """One point, or in NumPy many. If it holds only masses, every budget is whole."""
+        xp, d, whole = (
+            jnp if isinstance(point, Array) else np,
+            self.model.size,
+            self.model.allowances,
+        )
+        left = point[..., d:] if point.shape[-1] > d else np.tile(whole, (*point.shape[:-1], 1))
+        x, left = point[..., :d] / self.units, (left + self.overdraft) / self.budget_units
+        reservoirs = self.shares[self.blocks] - x @ self.members.T
+        return xp.concatenate([x, reservoirs, left, self.purse - left], axis=-1)
+
+    def split(self, x: Any) -> tuple[Any, Any]:
+        """The masses and what is left of each budget, at one point or in NumPy at many."""
+        m, left = x[..., : self.model.size], x[..., self.purses]
+        return m * self.units, left * self.budget_units - self.overdraft
+
+    def runs_dry(self, x: np.ndarray) -> bool:
+        reservoirs = x[:, self.model.size : self.purses.start]
+        return bool(np.any(reservoirs < DRY * self.shares[self.blocks][None]))
+
+    @cached_property
+    def closed(self) -> Model:
+        model, guard, names = self.model, self.guard, self.model.constraints.budgets
+        extra = [f"outside {k}" for k in self.blocks]
+        extra += [f"{side}[{name}]" for side in ("left", "spent") for name in names]
+        rows = len(model.constraints.rows("resource")) + guard.count
+        return _Closed(
+            embedding=self,
+            states=(*model.states, *extra),
+            graph=self._graph,
+            horizon=model.horizon,
+            discount=model.discount,
+            jumps=model.jumps,
+            lower=model.lower,
+            upper=model.upper,
+            initial=self.embedded(np.asarray(model.initial, float)),
+            rates=self._rates,
+            running_costs=self._running_costs,
+            terminal_costs=self._terminal_costs,
+            maximiser=self._maximiser,
+            idle=self._idle,
+            domain=self._domain,
+            may_be_infinite=model.may_be_infinite,
+            floor=_FLOOR,
+            kinks=lambda: self._padded(model.kink_planes),
+            constraints=Constraints(*(tuple([x] * rows) for x in ("", "", "resource", "<="))),
+            constraint_sides=lambda t, x, u: (y := guard.limits(t, *self.split(x), u), 0 * y),
+        )
+
+    @cached_property
+    def _graph(self) -> Any:
+        graph, d = self.model.graph, self.model.size
+        if self.size == d:
+            return graph
+        inner = np.minimum(graph.source, graph.target)
+        reservoir = d + np.searchsorted(self.blocks, self.model.state_space.component[inner])
+        source, target = (np.where(x == d, reservoir, x) for x in (graph.source, graph.target))
+        purses = np.arange(self.size)[self.purses]
+        return SparseGraph(
+            self.size, np.append(source, purses), np.append(target, purses + len(purses))
+        )
+
+    @cached_property
+    def _edge_units(self) -> np.ndarray:
+        return self.units[np.minimum(self.model.graph.source, self.model.graph.target)]
+
+    def _rates(self, t: Array, x: Array, u: Array) -> Array:
+        model, m = self.model, self.split(x)[0]
+        rates = model.rates(t, m, u)
+        if self.size == model.size:
+            return rates
+        rates, inflows = model.graph.listed(rates), np.flatnonzero(model.graph.source == model.size)
+        if len(inflows):
+            reservoirs = self._graph.source[inflows]
+            least = DRY * self.shares[self.blocks][reservoirs - model.size]
+            rates = rates.at[inflows].divide(
+                jnp.maximum(x[reservoirs], least) * self._edge_units[inflows]
+            )
+        spending = model.sides(t, m, u)[0][model.constraints.rows("budget")] / self.budget_units
+        least = self.purse * np.where(self.overdraft > 0, DRY, 1e-12)
+        return jnp.append(rates, spending / jnp.maximum(x[self.purses], least))
+
+    def _running_costs(self, t: Array, x: Array, u: Array) -> dict[str, Array]:
+        m = self.split(x)[0]
+        costs = {k: self._per_mass(cost) for k, cost in self.model.running_costs(t, m, u).items()}
+        if len(self.model.constraints.rows("cap")):
+            costs[PENALTY] = jnp.full_like(x, self.guard.running_penalty(t, m))
+        return costs
+
+    def _terminal_costs(self, x: Array) -> Array:
+        m, left = self.split(x)
+        return self._per_mass(self.model.terminal_costs(m)) + self.guard.final_penalty(m, left)
+
+    def _maximiser(self, t: Array, x: Array, z: Array) -> Array:
+        graph, prices = self.model.graph, z.ravel()[:0]
+        if self.size > self.model.size:
+            z, prices = jnp.split(z, [len(graph.source)])
+            z, prices = graph.unlisted(z / self._edge_units), prices / self.budget_units
+        return self.guard.kept(t, *self.split(x), z, prices)
+
+    def _idle(self, t: Array, x: Array) -> Array:
+        m, left = self.split(x)
+        nothing = jnp.zeros(self.model.graph.shape)
+        return self.guard.kept(t, m, left, nothing, 0 * left, self.model.idle(t, m))
+
+    def _domain(self, x: Array) -> Array:
+        (m, left), extent = self.split(x), self.extent
+        totals = self.members @ m
+        inside = (totals >= np.take(extent.lowest, self.blocks) * (1 - 1e-9)) & (
+            totals <= np.take(extent.highest, self.blocks) * (1 + 1e-9)
+        )
+        stated = self.model.domain(m) if self.model.domain else True
+        return inside.all() & (left >= 0).all() & self.guard.may_start(m) & stated
+
+    def _per_mass(self, costs: Array) -> Array:
+        return jnp.pad(costs * self.units, (0, self.size - self.model.size))
+
+    def _padded(self, rows: np.ndarray) -> np.ndarray:
+        return np.pad(rows, ((0, 0), (0, self.size - self.model.size)))
+
+
+class _Space(StateSpace):
+    """Its draws fill each open block to a level within the extent, and overdraw no budget."""
+
+    embedding: Embedding
+
+    def _propose(self, rng: np.random.Generator, n: int, kind: str) -> np.ndarray:
+        embedding, extent = self.embedding, self.embedding.extent
+        space = embedding.model.state_space
+        levels = rng.uniform(extent.lowest, extent.highest, (n, len(extent.lowest)))
+        m = space._propose(rng, n, kind) * (levels / (space.masses[None] + 1e-300)).take(
+            space.component, 1
+        )
+        allowed = embedding.model.allowances[None]
+        left = allowed * rng.uniform(-0.1, 1.2, (n, allowed.size)).clip(0, 1)
+        return embedding.embedded(np.hstack([m, left]))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Closed(Model):
+    embedding: Embedding
+
+    @cached_property
+    def state_space(self) -> StateSpace:
+        space = _Space(self.graph, self.initial, self.domain)
+        space.embedding = self.embedding
+        return space
+
+    @cached_property
+    def growing_sets(self) -> np.ndarray:
+        return self.embedding._padded(self.embedding.model.growing_sets)
+
+    def leaving(self, t: Array, m: Array, u: Array, rates: Array) -> Array:
+        nearing = self.embedding.guard.nearing(t, *self.embedding.split(m), u)
+        return jnp.maximum(super().leaving(t, m, u, rates), nearing)
+
+    def describe(self, t: float, m: np.ndarray) -> str:
+        law, left = self.embedding.split(np.asarray(m))
+        budgets = zip(self.embedding.model.constraints.budgets, left, strict=True)
+        return self.embedding.model.describe(t, law) + "".join(
+            f", left[{k}] = {x:.6g}" for k, x in budgets
+        )

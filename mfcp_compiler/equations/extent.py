@@ -1,0 +1,114 @@
+"""What training must settle about an open or constrained problem, read off a rough plan."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from mfcp_compiler.errors import Infeasible, ProblemError
+from mfcp_compiler.flow.follow import follow
+from mfcp_compiler.model import Model
+from mfcp_compiler.planning.plan import Effort, Plan, plan
+
+MARGINS = 0.5, 1.5
+"""An open block's mass is trained from the first times its least to the second times its most."""
+URGENCY = 40
+"""How many times faster than the law moves a feedback may close in on a cap or a budget's end."""
+DETERRENT = 5
+"""A penalty, over what breaking the constraint would save from `initial`."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """It is stored in the run."""
+
+    lowest: list[float]
+    highest: list[float]
+    """The total mass in each block of states that training starts from."""
+    capacity: list[float]
+    """The most that a flow from there is taken to reach."""
+    urgency: float
+    cost: float
+    """The size of V."""
+    penalties: list[float]
+    """For each share of its size by which a constraint is broken: a cap's is per unit of time.
+
+    It is 0 for a resource, and for a budget whose spending can always be stopped.
+    """
+
+
+def extent_of(model: Model) -> Extent | None:
+    """None for a closed problem with no constraints but resources, which is trained as it is."""
+    constraints = model.constraints
+    if not (model.is_open or len(constraints.rows("cap", "budget", "target"))):
+        return None
+    stoppable = _stoppable(model)
+    best = plan(model, tolerance=1e-3, effort=replace(Effort.full(model), guesses=2, lists=False))
+    if not best.feasible:
+        raise Infeasible(f"from `initial`, {best.reason}.")
+    cost = sum(map(abs, best.terms.values())) or 1.0
+    speeds = np.abs(np.diff(best.laws, axis=0)).sum(axis=1) / np.diff(best.times)
+    speed = max(speeds.max() / best.laws.sum(axis=1).max(), 2 / model.end)
+    prices = [best.constraints[x] for x in constraints.names]
+    prices = [
+        x.get("members", {y: x})[y]["price"]
+        for x, y in zip(prices, constraints.labels, strict=True)
+    ]
+    stakes = np.maximum(np.abs(prices) * model.constraint_sizes, cost) if prices else np.zeros(0)
+    stakes[constraints.rows("cap")] *= 4 * speed
+    stakes[np.append(constraints.rows("resource"), constraints.rows("budget")[stoppable])] = 0
+    urgency = float(min(URGENCY * speed, 2000 / model.end))
+    return Extent(*_masses(model, best), urgency, cost, (DETERRENT * stakes).tolist())
+
+
+def _masses(model: Model, best: Plan) -> tuple[list[float], list[float], list[float]]:
+    space = model.state_space
+    if not model.is_open:
+        return space.masses.tolist(), space.masses.tolist(), space.masses.tolist()
+    totals = space.component_masses(best.laws)
+    lowest = np.where(space.is_open, MARGINS[0] * totals.min(axis=0), space.masses)
+    highest = np.where(space.is_open, MARGINS[1] * totals.max(axis=0), space.masses)
+    highest = np.where(space.is_open & (highest == 0), space.masses, highest)
+    mean = best.laws.mean(axis=0) + 1e-9 * space.even
+    fullest = mean * (highest / (space.component_masses(mean[None])[0] + 1e-300))[space.component]
+    flow = follow(model, Partial(_held, best.times, best.controls), 0, fullest, tolerance=1e-4)
+    reached = np.minimum(space.component_masses(flow.laws).max(axis=0), 50 * highest)
+    return lowest.tolist(), highest.tolist(), np.where(space.is_open, 2 * reached, highest).tolist()
+
+
+def _held(times: Array, controls: Array, t: Array, m: Array) -> Array:
+    return controls[jnp.searchsorted(times[1:-1], t, side="right")]
+
+
+def _stoppable(model: Model) -> np.ndarray:
+    """For each budget, whether its spending can be stopped at every point that is tried."""
+    constraints, rng = model.constraints, np.random.default_rng(0)
+    for row in (k for k in constraints.rows("cap") if constraints.equal[k]):
+        raise ProblemError(
+            f"train cannot take '{constraints.names[row]}', an equality on the state, since almost "
+            "no start would keep it. Write it as two bounds with room between, or use `plan`."
+        )
+    if not len(rows := constraints.rows("budget")):
+        return np.zeros(0, bool)
+
+    def spending(t: Array, m: Array, u: Array) -> tuple[Array, Array]:
+        least, dear = u, jnp.full(len(rows), 1e30)
+        if model.budget_maximiser:
+            least = model.budget_maximiser(t, model.lifted(m), jnp.zeros(model.graph.shape), dear)
+        return model.sides(t, m, u)[0][rows], model.sides(t, m, least)[0][rows]
+
+    laws = np.vstack([model.state_space.draw(rng, 32, kind) for kind in ("uniform", "vertex")])
+    controls = [
+        model.control_set.sample(rng.random(model.lower.shape).round(k % 2 * 9)) for k in range(64)
+    ]
+    tried, least = jax.jit(jax.vmap(spending))(model.end * rng.random(64), laws, np.array(controls))
+    small = 1e-12 * model.allowances / model.end
+    for row in rows[(np.min(tried, axis=0) < -small) | (model.allowances <= 0)]:
+        raise ProblemError(
+            f"train needs the budget '{constraints.names[row]}' to be above 0, and what it "
+            "integrates never to be negative. Add a constant c to that, and c * T to the bound."
+        )
+    return (np.max(least, axis=0) <= small) & (np.take(constraints.signs, rows) == "<=")

@@ -1,0 +1,125 @@
+"""What keeps a learned feedback within caps, budgets and targets.
+
+No cap or end of a budget is closed in on faster than at the rate `urgency`: the feedback is mixed
+with the safest control as far as that needs. What no control can prevent at the last moment is
+left to penalties, so that V sees it coming.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfcp_compiler.equations.extent import Extent
+from mfcp_compiler.model import Model
+
+_DEAR = 1e9
+"""Times the size of V: a price at which nothing else counts."""
+_SOFTNESS = 1e-3
+"""The share of a bound over which a penalty sets in."""
+_MOMENTS = 5
+"""At which a cap that moves is read, to tell where starts are of use."""
+
+
+@dataclass(frozen=True, eq=False)
+class Safeguard:
+    model: Model
+    extent: Extent
+
+    @cached_property
+    def caps(self) -> np.ndarray:
+        return self.model.constraints.rows("cap")
+
+    @cached_property
+    def budgets(self) -> np.ndarray:
+        """Among the budgets, those that limit spending from above."""
+        constraints = self.model.constraints
+        return np.flatnonzero(constraints.orientation[constraints.rows("budget")] > 0)
+
+    @property
+    def count(self) -> int:
+        return len(self.caps) + len(self.budgets)
+
+    def kept(
+        self, t: Array, m: Array, left: Array, z: Array, prices: Array, u: Array | None = None
+    ) -> Array:
+        """The maximiser at these prices of the edges and of spending, or else u, made safe."""
+        u = self._best(t, m, z, prices) if u is None else u
+        for _ in range(min(self.count, 2)):
+            over = self._haste(t, m, left, u)
+            weights = _DEAR * self.extent.cost * jnp.maximum(over, 0) / (over.max() + 1e-300)
+            of_caps, of_budgets = jnp.split(weights, [len(self.caps)])
+            push = jax.grad(lambda m, w=of_caps: w @ self._cap_excess(t, m))(m)
+            dearer = prices.at[self.budgets].add(of_budgets / self.model.allowances[self.budgets])
+            safe = self._best(t, m, z + self.model.graph.prices(push), dearer)
+            under = self._haste(t, m, left, safe)
+            room = jnp.where((over > 0) & (under < over), -under / (over - under), 1)
+            u = jnp.where(room.min() < 1, safe + jnp.maximum(room.min(), 0) * (u - safe), u)
+        return u
+
+    def limits(self, t: Array, m: Array, left: Array, u: Array) -> Array:
+        """All that bounds the controls at one point. None of it may be positive."""
+        constraints = self.model.constraints
+        shared = constraints.excess(*self.model.sides(t, m, u))[constraints.rows("resource")]
+        return jnp.append(shared, self._haste(t, m, left, u))
+
+    def nearing(self, t: Array, m: Array, left: Array, u: Array) -> Array:
+        """The highest rate at which a bound is closed in on, up to `urgency`."""
+        excess, rise = self._motion(t, m, left, u)
+        rates = (rise + 1e-4 * self.extent.urgency) / jnp.maximum(-excess, 1e-4)
+        rates = jnp.where(
+            np.arange(self.count) < len(self.caps), rates, jnp.minimum(rates, 1e4 * rise)
+        )
+        return jnp.minimum(rates.max(initial=0), self.extent.urgency)
+
+    def may_start(self, m: Array) -> Array:
+        times = np.linspace(0, self.model.end, _MOMENTS)
+        return (jax.vmap(self._cap_excess, (0, None))(times, m) <= 1e-12).all(axis=1).any()
+
+    def running_penalty(self, t: Array, m: Array) -> Array:
+        over = jnp.maximum(self._cap_excess(t, m), 0)
+        return np.take(self.extent.penalties, self.caps) @ (jnp.hypot(over, _SOFTNESS) - _SOFTNESS)
+
+    def final_penalty(self, m: Array, left: Array) -> Array | float:
+        model, constraints = self.model, self.model.constraints
+        rows = constraints.rows("budget", "target")
+        if not len(rows := rows[np.take(self.extent.penalties, rows) > 0]):
+            return 0.0
+        sides = model.sides(jnp.asarray(model.end), m, jnp.asarray(model.control_set.sample(0.5)))
+        spent = sides[0].at[constraints.rows("budget")].set(model.allowances - left)
+        over = (constraints.excess(spent, sides[1]) / model.constraint_sizes)[rows] / _SOFTNESS
+        soft = jnp.where(constraints.equal[rows], jnp.hypot(over, 1) - 1, jax.nn.softplus(over))
+        return _SOFTNESS * np.take(self.extent.penalties, rows) @ soft
+
+    def _best(self, t: Array, m: Array, z: Array, prices: Array) -> Array:
+        model, rows = self.model, self.model.constraints.rows("budget")
+        if not (len(rows) and model.budget_maximiser):
+            return model.maximiser(t, m, z)
+        prices = prices * model.constraints.orientation[rows]
+        prices = jnp.where(model.constraints.equal[rows], prices, jnp.maximum(prices, 0))
+        return model.budget_maximiser(t, m, z, prices)
+
+    def _cap_excess(self, t: Array, m: Array) -> Array:
+        if not len(self.caps):
+            return m[:0]
+        model = self.model
+        sides = model.sides(t, m, jnp.asarray(model.control_set.sample(0.5)))
+        return (model.constraints.excess(*sides) / model.constraint_sizes)[self.caps]
+
+    def _motion(self, t: Array, m: Array, left: Array, u: Array) -> tuple[Array, Array]:
+        """The excess of each cap and budget as a share of its size, and how fast it rises."""
+        model, allowed = self.model, self.model.allowances
+        t = jnp.asarray(t, float)
+        excess, rise = jax.jvp(
+            self._cap_excess, (t, m), (jnp.ones_like(t), model.field(t, m, u).drift)
+        )
+        spending = model.sides(t, m, u)[0][model.constraints.rows("budget")]
+        spent = (-left / allowed)[self.budgets], (spending / allowed)[self.budgets]
+        return jnp.append(excess, spent[0]), jnp.append(rise, spent[1])
+
+    def _haste(self, t: Array, m: Array, left: Array, u: Array) -> Array:
+        excess, rise = self._motion(t, m, left, u)
+        return rise + self.extent.urgency * excess

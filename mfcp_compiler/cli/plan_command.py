@@ -84,7 +84,7 @@ def plan(
         )
     if model.domain and not (inside := model.state_space.in_domain(best.laws)).all():
         note(
-            f"Warning: the planned flow is outside `domain` at t = {best.times[inside.argmin()]:.4g}. "
+            f"Warning: the plan is outside `domain` at t = {best.times[inside.argmin()]:.4g}. "
             "That only says where training starts. To keep flows inside, use [constraints]."
         )
     if csv:

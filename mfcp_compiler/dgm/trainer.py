@@ -59,7 +59,7 @@ class Trainer:
         self.stages = {x: Stage(x, settings, self.context, self.phi) for x in self.state.optimisers}
         first, *others = (stage.operations for stage in self.stages.values())
         # Gauss-Newton gains where V is smooth, and gives up what lies beyond a seldom crossed kink.
-        has_kinks = model.kink_planes.size or model.cone_maps.size
+        has_kinks = model.kink_planes.size or model.cone_maps.size or len(model.constraints)
         if others and not resumed and (others[0] > DEAREST_TRIAL * first or has_kinks):
             del self.state.optimisers[1:]
         if resumed:

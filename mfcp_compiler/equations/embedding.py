@@ -87,7 +87,7 @@ class Embedding:
             running_costs=self._running_costs,
             terminal_costs=self._terminal_costs,
             maximiser=self._maximiser,
-            idle=self._idle,
+            idle=lambda t, x: model.idle(t, self.split(x)[0]),
             domain=self._domain,
             may_be_infinite=model.may_be_infinite,
             floor=_FLOOR,
@@ -122,9 +122,8 @@ class Embedding:
         if len(inflows):
             reservoirs = self._graph.source[inflows]
             least = DRY * self.shares[self.blocks][reservoirs - model.size]
-            rates = rates.at[inflows].divide(
-                jnp.maximum(x[reservoirs], least) * self._edge_units[inflows]
-            )
+            heads = jnp.maximum(x[reservoirs], least) * self._edge_units[inflows]
+            rates = rates.at[inflows].set(rates[inflows] / heads)
         spending = model.sides(t, m, u)[0][model.constraints.rows("budget")] / self.budget_units
         least = self.purse * np.where(self.overdraft > 0, DRY, 1e-12)
         return jnp.append(rates, spending / jnp.maximum(x[self.purses], least))
@@ -146,11 +145,6 @@ class Embedding:
             z, prices = jnp.split(z, [len(graph.source)])
             z, prices = graph.unlisted(z / self._edge_units), prices / self.budget_units
         return self.guard.kept(t, *self.split(x), z, prices)
-
-    def _idle(self, t: Array, x: Array) -> Array:
-        m, left = self.split(x)
-        nothing = jnp.zeros(self.model.graph.shape)
-        return self.guard.kept(t, m, left, nothing, 0 * left, self.model.idle(t, m))
 
     def _domain(self, x: Array) -> Array:
         (m, left), extent = self.split(x), self.extent

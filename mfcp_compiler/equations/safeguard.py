@@ -43,11 +43,9 @@ class Safeguard:
     def count(self) -> int:
         return len(self.caps) + len(self.budgets)
 
-    def kept(
-        self, t: Array, m: Array, left: Array, z: Array, prices: Array, u: Array | None = None
-    ) -> Array:
-        """The maximiser at these prices of the edges and of spending, or else u, made safe."""
-        u = self._best(t, m, z, prices) if u is None else u
+    def kept(self, t: Array, m: Array, left: Array, z: Array, prices: Array) -> Array:
+        """The maximiser at these prices of the edges and of spending, made safe."""
+        u = self._best(t, m, z, prices)
         for _ in range(min(self.count, 2)):
             over = self._haste(t, m, left, u)
             weights = _DEAR * self.extent.cost * jnp.maximum(over, 0) / (over.max() + 1e-300)

@@ -16,7 +16,7 @@ from mfcp_compiler.model.work import expecting
 
 _DECADES = 90
 """A multiplier lies within this many of 1. It may have to offset the floor of an empty state."""
-_HALVINGS = 42
+_HALVINGS = 32
 
 
 def rationed(

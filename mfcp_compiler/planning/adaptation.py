@@ -7,9 +7,9 @@ import numpy as np
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.planning import mesh
-from mfcp_compiler.planning.barrier import Barrier, PrimalDual, Units
-from mfcp_compiler.planning.interior_point import STIFF, Solved, solve
-from mfcp_compiler.planning.shooting import Shooting, state_size
+from mfcp_compiler.planning.barrier import PENALTY, Barrier, PrimalDual, Units
+from mfcp_compiler.planning.interior_point import STIFF, Centred, Gaps, Solved, solve
+from mfcp_compiler.planning.shooting import Shooting
 
 KEPT = 1e-7
 """The share of a bound by which a row may be broken in a flow that keeps it."""
@@ -36,7 +36,13 @@ class Optimum:
 
     @property
     def is_feasible(self) -> bool:
-        return bool(self.barrier.broken(self.solved.values).max(initial=0) <= KEPT)
+        return bool(self.excess.max(initial=0) <= KEPT + self.solved.gap / 100)
+
+    @property
+    def excess(self) -> np.ndarray:
+        """By how much each row is broken at the price `PENALTY`."""
+        _, _, slack, excess = self.barrier.parts(self.solved.iterate.slacks)
+        return excess + slack * (self.barrier.least < 0)
 
     @cached_property
     def multipliers(self) -> np.ndarray:
@@ -49,11 +55,24 @@ class Optimum:
     @cached_property
     def limit(self) -> float:
         """The cost, less all that the mesh is known to add to first order."""
-        if not self.is_feasible:
-            return self.barrier.objective(self.solved.values)
         old, new = (self._priced(x.offsets) for x in (self.problem, self.finer))
         cost = self.solved.values.terms.sum() / self.barrier.units.cost
-        return float(cost + np.sum(new - old - self.holding - self.caution))
+        if not self.is_feasible:
+            return float(cost + PENALTY * self.excess.sum())
+        return float(
+            cost - self.clearance + np.sum(new - old + self.timing - self.holding - self.caution)
+        )
+
+    @property
+    def clearance(self) -> float:
+        """What the barrier still adds, from the cost's slope along the central path."""
+        gap, _, cost = self.solved.path[-1] if self.solved.path else (0.0, None, 0.0)
+        wider = [x for x in self.solved.path if x.gap > 2 * gap]
+        return (
+            gap * float(np.clip((wider[-1].cost - cost) / (wider[-1].gap - gap), 0, 4))
+            if wider
+            else 0.0
+        )
 
     @cached_property
     def holding(self) -> np.ndarray:
@@ -92,6 +111,25 @@ class Optimum:
         return np.sum(prices * (cubics - level), axis=(1, 2))
 
     @cached_property
+    def timing(self) -> np.ndarray:
+        """What each step gains by using more of a resource while that is dear, and less after."""
+        problem, sides = self.problem, self.solved.values.sides
+        model, lengths = problem.model, np.diff(problem.nodes)
+        if not (problem.averaged and len(rows := model.constraints.rows("resource"))):
+            return 0 * lengths
+        excess = (sides[:, :, 0] - sides[:, :, 1]) * (
+            model.constraints.orientation / model.constraint_sizes
+        )
+        prices = (
+            self.multipliers @ (problem.constraint_of[:, None] == rows[None]) / lengths[:, None]
+        )
+        smooth = ~np.isin(problem.nodes[1:-1], model.jumps)
+        spans = np.pad(smooth * np.diff(mesh.middles(problem.nodes)), 1)
+        rises = np.pad(smooth[:, None] * np.diff(prices, axis=0), ((1, 1), (0, 0)))
+        slopes = (rises[1:] + rises[:-1]) / (spans[1:] + spans[:-1] + 1e-300)[:, None]
+        return np.sum(slopes * (excess[:, 3] - excess[:, 0])[:, rows], axis=1) * lengths**2 / 12
+
+    @cached_property
     def losses(self) -> np.ndarray:
         """Roughly, what each step leaves in the error of `limit`."""
         problem, free = self.problem, self.point[:, self.barrier.n :] / self.barrier.width
@@ -100,7 +138,7 @@ class Optimum:
         if problem.decisions is None and free.size:
             weights = np.tile((problem.spans / problem.spans.sum())[:, None], free.shape[1])
             varying = mesh.losses(problem.model, problem.nodes, free, weights / free.shape[1])
-        known = self.holding + np.abs(self.caution)
+        known = self.holding + np.abs(self.caution) + np.abs(self.timing)
         return self.switching + known / 10 + stepping / 30 + varying / 300
 
     def _priced(self, offsets: tuple | None) -> np.ndarray:
@@ -117,15 +155,18 @@ def most_steps(width: int) -> int:
     return min(_MOST_STEPS, _MOST_NUMBERS // width**2)
 
 
-def first_optimum(problem: Shooting, point: np.ndarray, units: Units, gaps: tuple) -> Optimum:
+def first_optimum(problem: Shooting, point: np.ndarray, units: Units, gaps: Gaps) -> Optimum:
     """From a flow, with the barrier going from the first of `gaps` down to the second."""
     barrier = Barrier(problem, units)
-    return _steadied(barrier, barrier.started(point, gaps[0]), gaps)
+    return _steadied(barrier, barrier.started(point, gaps.first), gaps)
 
 
-def refined(old: Optimum, pieces: np.ndarray, gaps: tuple, **changes: object) -> Optimum:
+def refined(old: Optimum, pieces: np.ndarray, gaps: Gaps, **changes: object) -> Optimum:
     """With each step cut into so many pieces."""
-    return _steadied(*_moved(old, pieces, gaps[0], changes), gaps)
+    passed = old.solved.path or [Centred(old.solved.gap, old.solved.iterate, np.nan)]
+    gap, iterate, _ = min(passed, key=lambda x: abs(np.log(x.gap / gaps.first)))
+    gaps = gaps._replace(first=gap, last=min(gap, gaps.last))
+    return _steadied(*_moved(old.barrier, iterate, pieces, gap, changes), gaps)
 
 
 def pieces_for(losses: np.ndarray, total: float, order: int = 2) -> np.ndarray:
@@ -149,42 +190,46 @@ def require_room(steps: int, width: int) -> None:
         )
 
 
-def _steadied(barrier: Barrier, iterate: PrimalDual, gaps: tuple) -> Optimum:
+def _steadied(barrier: Barrier, iterate: PrimalDual, gaps: Gaps) -> Optimum:
     """Wherever the search makes the flow stiff, its steps are cut."""
-    gap = gaps[0]
     while True:
-        found = Optimum(barrier, solve(barrier, iterate, gap, gaps[1], _NEWTON_STEPS))
-        ratio, gap = found.solved.values.error_ratio, found.solved.gap
+        found = Optimum(barrier, solve(barrier, iterate, gaps, _NEWTON_STEPS))
+        ratio, gaps = found.solved.values.error_ratio, gaps._replace(first=found.solved.gap)
         if not STIFF < ratio.max() < np.inf:
             return found
         pieces = np.ceil(ratio / 1.1).clip(1, 8).astype(int)
         require_room(pieces.sum(), found.point.shape[1])
-        barrier, iterate = _moved(found, pieces, gap, {})
+        barrier, iterate = _moved(barrier, found.solved.iterate, pieces, gaps.first, {})
 
 
 def _moved(
-    old: Optimum, pieces: np.ndarray, gap: float, changes: dict
+    old: Barrier, iterate: PrimalDual, pieces: np.ndarray, gap: float, changes: dict
 ) -> tuple[Barrier, PrimalDual]:
-    problem, n = replace(split(old.problem, pieces), **changes), state_size(old.problem.model)
-    point, costates, slacks, duals = (x.repeat(pieces, axis=0) for x in old.solved.iterate)
-    first = np.append(0, np.cumsum(pieces))[:-1]
-    place = np.arange(len(point)) - first.repeat(pieces)
+    """The iterate on the finer mesh. Each new state is stepped to from the node before it."""
+    problem, n = replace(split(old.problem, pieces), **changes), old.n
+    point, costates, slacks, duals = (x.repeat(pieces, axis=0) for x in iterate)
+    firsts = np.cumsum(pieces) - pieces
+    place, count = np.arange(len(point)) - firsts.repeat(pieces), pieces.repeat(pieces)
+    if problem.decisions is None:
+        slopes = _limited_slopes(old.problem.nodes, iterate.point[:, n:]).repeat(pieces, axis=0)
+        point[:, n:] += ((place + 0.5) / count - 0.5)[:, None] * slopes
     for k in range(1, pieces.max()):
         at = np.flatnonzero(place == k)
         point[at, :n] = problem.values(point).state[at - 1]
-    after = old.solved.iterate.costates
-    before = np.vstack([after[:1], after[:-1]]).repeat(pieces, axis=0)
-    costates = before + ((place + 1) / pieces.repeat(pieces))[:, None] * (costates - before)
-    barrier = Barrier(problem.corrected(point), old.barrier.units)
-    duals = duals * barrier.weights / old.barrier.weights.repeat(pieces, axis=0)
-    k, rows = 2 * barrier.width.size, len(problem.constraint_of)
-    duals[:, k : k + rows] = _shared_out(old, problem, pieces) - barrier.least + 1e-300
+    before = np.vstack([iterate.costates[:1], iterate.costates[:-1]]).repeat(pieces, axis=0)
+    costates = before + ((place + 1) / count)[:, None] * (costates - before)
+    barrier = Barrier(problem.corrected(point), old.units)
+    owns = problem.constraint_of[:, None] == np.arange(len(problem.model.constraints))[None]
+    rows = np.maximum(np.add.reduceat(problem.counted * 1.0 @ owns, firsts), 1)
+    each = (old.multipliers(iterate.duals) @ owns / rows).repeat(pieces, axis=0)
+    barrier.parts(duals)[2][:] = each[:, problem.constraint_of] - barrier.least
     return barrier, barrier.started(point, gap, PrimalDual(point, costates, slacks, duals))
 
 
-def _shared_out(old: Optimum, problem: Shooting, pieces: np.ndarray) -> np.ndarray:
-    """Each constraint's multipliers in a step, spread evenly over the rows that replace them."""
-    owns = problem.constraint_of[:, None] == np.arange(len(problem.model.constraints))[None]
-    counts = np.add.reduceat(problem.counted * 1.0 @ owns, np.cumsum(pieces) - pieces)
-    each = (old.multipliers @ owns / np.maximum(counts, 1)).repeat(pieces, axis=0)
-    return each[:, problem.constraint_of] * problem.counted
+def _limited_slopes(nodes: np.ndarray, controls: np.ndarray) -> np.ndarray:
+    """Each control's change over its step, by the minmod rule, which makes no new extreme."""
+    slopes = np.pad(
+        np.diff(controls, axis=0) / np.diff(mesh.middles(nodes))[:, None], ((1, 1), (0, 0))
+    )
+    least = np.minimum(np.abs(slopes[1:]), np.abs(slopes[:-1]))
+    return np.sign(slopes[1:]) * least * (slopes[1:] * slopes[:-1] > 0) * np.diff(nodes)[:, None]

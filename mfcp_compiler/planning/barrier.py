@@ -13,6 +13,8 @@ from mfcp_compiler.planning.shooting import Shooting, Step, free_controls, state
 
 PENALTY = 1e4
 """In units of the cost's size, for each share of a bound."""
+_SHORT = 0.3
+"""The share of a slack that is left where a step would take more than all of it."""
 _FAR = 1e6
 """In widths, the stand-in for an infinite bound."""
 
@@ -74,31 +76,50 @@ class Barrier:
     def rows(self, values: Step) -> np.ndarray:
         return np.where(self.problem.counted, values.rows, self.idle)
 
-    def broken(self, values: Step) -> np.ndarray:
-        rows = self.rows(values)
-        return np.where(self.least < 0, np.abs(rows), np.maximum(rows, 0))
+    def started(
+        self, point: np.ndarray, gap: float, before: PrimalDual | None = None
+    ) -> PrimalDual:
+        """Near the central path. `before` gives the costates, and the rows' multipliers."""
+        targets, rows = gap * self.weights, self.rows(self.problem.values(point))
+        target, equal = self.parts(targets)[2], self.least < 0
+        if before is None:
+            multipliers = np.where(equal, 0, target / np.maximum(np.abs(rows), 0.1))
+            return self._paired(point, 0 * point[:, : self.n], multipliers, targets)
+        known = self.multipliers(before.duals).clip(-0.99 * PENALTY, 0.99 * PENALTY)
+        slack = np.maximum(target / (np.abs(known) + target), -rows)
+        found = self._paired(
+            point, before.costates, np.where(equal, known, target / slack), targets
+        )
+        room = self.parts(found.slacks)[2]
+        room[:] = np.where(equal | (known > PENALTY / 2), room, np.maximum(room, rows))
+        return found
 
-    def objective(self, values: Step) -> float:
-        return float(values.terms.sum() / self.units.cost + PENALTY * self.broken(values).sum())
-
-    def started(self, point: np.ndarray, gap: float, warm: PrimalDual | None = None) -> PrimalDual:
-        """Near the central path. A `warm` iterate says which pairs are to stay at their bounds."""
-        targets, n, width = gap * self.weights, self.n, self.width
-        if warm is None:
-            rows, costates = self.rows(self.problem.values(point)), 0 * point[:, :n]
-            pushed = np.maximum(np.abs(rows), 0.1)
-            multipliers = np.where(self.least < 0, 0, self.parts(targets)[2] / pushed)
-            return self._paired(point, costates, multipliers, targets)
-        room = np.minimum(targets / warm.duals, np.sqrt(gap) / 3)
-        low, high, slack, _ = self.parts(room)
-        margin = np.minimum(width, self.upper - self.lower) / 3
-        low, high = np.minimum(low * width, margin), np.minimum(high * width, margin)
-        point = np.hstack([point[:, :n], point[:, n:].clip(self.lower + low, self.upper - high)])
-        point[:, n:] = point[self.problem.deciders, n:]
-        slack = np.maximum(slack, -self.rows(self.problem.values(point)))
-        before = (self.parts(warm.duals)[2] + self.least).clip(-0.99 * PENALTY, 0.99 * PENALTY)
-        multipliers = np.where(self.least < 0, before, self.parts(targets)[2] / slack)
-        return self._paired(point, warm.costates, multipliers, targets)
+    def moved(
+        self,
+        old: PrimalDual,
+        values: Step,
+        move: PrimalDual,
+        length: float,
+        dual: float,
+        gap: float,
+    ) -> PrimalDual:
+        """No slack, dual or mass falls below a small share of what it was."""
+        n, d, k = self.n, self.problem.model.size, self.width.size
+        point, ds, dz = old.point + length * move.point, length * move.slacks, dual * move.duals
+        for change, room in ((ds, old.slacks), (dz, old.duals)):
+            floor = -np.where(change < -room, 1 - _SHORT, 0.995) * room
+            np.maximum(change, floor, out=change)
+        for low, high in (self.parts(ds)[:2], self.parts(dz)[2:]):  # each such pair has a fixed sum
+            low[:] = np.where(np.abs(low) < np.abs(high), low, -high)
+            high[:] = -low
+        point[:, n:] = (old.point[:, n:] + ds[:, :k] * self.width).clip(self.lower, self.upper)
+        masses = old.point[1:, :d]
+        floor = np.where((masses > 0) & (values.state[:-1, :d] > 0), masses / 20, -np.inf)
+        np.maximum(point[1:, :d], floor, out=point[1:, :d])
+        slacks, duals = old.slacks + ds, old.duals + dz
+        centred = (gap * self.weights / slacks)[:, : 2 * k]
+        duals[:, : 2 * k] = duals[:, : 2 * k].clip(centred / 1e8, centred * 1e8)
+        return PrimalDual(point, old.costates + length * move.costates, slacks, duals)
 
     def restored(self, iterate: PrimalDual, gap: float) -> PrimalDual:
         """With the states rolled out, and each row's pair at its best for that flow."""
@@ -128,6 +149,12 @@ class Barrier:
         centre = self.units.centre[None]
         slope = self.width / (centre - self.lower) - self.width / (self.upper - centre)
         return self.parts(self.weights)[0] * slope
+
+    def holds(self, iterate: PrimalDual, values: Step) -> bool:
+        slack, excess = self.parts(iterate.slacks)[2:]
+        over = self.rows(values) - excess + slack * (self.least < 0)
+        defects = np.abs(values.state[:-1] - iterate.point[1:, : self.n]) @ (1 / self.units.states)
+        return bool(max(over.max(initial=0), defects.sum()) < 1e-8)
 
     def merits(self, iterate: PrimalDual, values: Step, gap: float) -> tuple[float, float]:
         """How far the equations are from holding, and the objective with its barrier."""

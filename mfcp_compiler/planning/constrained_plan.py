@@ -11,10 +11,10 @@ from mfcp_compiler.planning import adaptation, mesh
 from mfcp_compiler.planning.adaptation import KEPT, Optimum, first_optimum, pieces_for, refined
 from mfcp_compiler.planning.barrier import Units
 from mfcp_compiler.planning.guesses import inner_controls, no_finite_cost
+from mfcp_compiler.planning.interior_point import Gaps
 from mfcp_compiler.planning.result import Guess, Plan
 from mfcp_compiler.planning.runge_kutta import TRACE
 from mfcp_compiler.planning.shooting import Shooting, Step, free_controls, state_size
-from mfcp_compiler.planning.transcription import cost_size
 from mfcp_compiler.planning.watch import STOPS, Watch
 
 MOST_WIDTH = 600
@@ -65,7 +65,7 @@ class ConstrainedSearch:
         """From each start on a coarse mesh. Then those that may prove best are refined."""
         rivals: list[Optimum] = []
         for problem, point, units, gap in self._starts(guess, starts):
-            rivals.append(first_optimum(problem, point, units, (gap, _COARSE)))
+            rivals.append(first_optimum(problem, point, units, Gaps(gap, max(_COARSE, self.tolerance / 3))))
             self.found = [min(rivals, key=_value)]
         distinct = _distinct(sorted(rivals, key=_value))
         best = distinct[0]
@@ -94,7 +94,10 @@ class ConstrainedSearch:
         if not flows:
             raise no_finite_cost(model, self.t, self.m)
         terms = [flow[2].terms for flow in flows]
-        whole, spread = np.median([np.abs(x).sum() for x in terms]), np.ptp([x.sum() for x in terms])
+        whole, spread = (
+            np.median([np.abs(x).sum() for x in terms]),
+            np.ptp([x.sum() for x in terms]),
+        )
         cost = float(min(whole, 100 * spread if spread > 1e-9 * whole else whole)) or 1.0
         for own, point, values, centre, gap in flows[: count + (guess is not None)]:
             sizes = np.abs(values.state).max(axis=0)
@@ -154,11 +157,10 @@ class ConstrainedSearch:
             )
             if pieces.sum() > adaptation.most_steps(old.point.shape[1]):
                 break
-            least = max(self.tolerance * _size(old) / 30, total / 3000 * old.is_feasible)
+            least = max(self.tolerance * _size(old) / 10, total / 300 * old.is_feasible)
             blur = old.problem.blur and old.problem.blur * _BLURS[1]
-            levels.append(
-                refined(old, pieces, (np.clip(total, 10 * least, None), least), blur=blur)
-            )
+            first = max(3 * (total + np.abs(old.caution).sum()), 10 * least)
+            levels.append(refined(old, pieces, Gaps(first, least), blur=blur))
         return levels
 
     def _limit(self) -> tuple[float, float]:
@@ -169,7 +171,7 @@ class ConstrainedSearch:
     def _listed(self) -> Optimum:
         """The best flow again, with held controls that keep each constraint at every time."""
         best, model = self.found[-1], self.model
-        least, pieces = min(self.tolerance * _size(best) / 30, 1e-8), np.ones(len(best.point), int)
+        least, pieces = self.tolerance * _size(best) / 10, np.ones(len(best.point), int)
         resources = model.constraints.rows("resource")
         if best.problem.averaged and not model.constraints.equal[resources].all():
             strict = replace(best.problem, averaged=False, offsets=None).values(best.point).rows
@@ -178,11 +180,11 @@ class ConstrainedSearch:
                 x[:, : 4 * always].reshape(-1, 4, always) for x in (strict, best.multipliers)
             )
             waste = np.sum(np.abs(prices.sum(1)) * (cubics.max(1) - cubics.mean(1)), axis=1)
-            room = max(0, min(1000, 10**6 // best.point.shape[1] ** 2) - len(pieces))
+            room = min(1000, 10**6 // best.point.shape[1] ** 2)
             extra = pieces_for(waste + 1e-300, _LISTED * _size(best), order=1) - 1
             pieces += (extra * min(1, room / max(extra.sum(), 1)) + 0.5).astype(int)
             gap = max(waste.sum() / 10, 10 * least)
-            best = refined(best, pieces, (gap, least), averaged=False)
+            best = refined(best, pieces, Gaps(gap, least, exact=True), averaged=False)
         for _ in range(3):
             if (
                 not best.is_feasible
@@ -192,7 +194,7 @@ class ConstrainedSearch:
                 < 3 * KEPT
             ):
                 break
-            best = refined(best, np.ones(len(best.point), int), (10 * least, least))
+            best = refined(best, np.ones(len(best.point), int), Gaps(least, least, exact=True))
         return best
 
     def _followed(self, best: Optimum) -> tuple:
@@ -302,7 +304,7 @@ def _error(levels: list[Optimum]) -> float:
     old, new = levels[-2:]
     share = np.clip(3 * new.losses.sum() / (old.losses.sum() + 1e-300), 0.1, 1)
     change = abs(new.limit - old.limit) * (1 if new.problem.blur else share)
-    return float(max(change, new.losses.sum() / 3) + new.solved.gap)
+    return float(max(change, new.losses.sum()) + new.solved.gap)
 
 
 def _distinct(ranked: list[Optimum]) -> list[Optimum]:

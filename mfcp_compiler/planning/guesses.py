@@ -77,7 +77,18 @@ def inner_controls(model: Model, t: float, m: np.ndarray, count: int) -> list[np
     full, rng = np.where(high - idle >= idle - low, high, low), np.random.default_rng(0)
     others = (model.control_set.sample(rng.uniform(0.05, 0.95, idle.shape)) for _ in range(count))
     targets = [middle, 0.9 * idle + 0.1 * middle, 0.9 * full + 0.1 * middle, *others]
-    return [_slowed(model, t, m, idle, u, 16) for u in targets[:count]]
+    return [_sparing(model, t, m, idle, _slowed(model, t, m, idle, u, 16)) for u in targets[:count]]
+
+
+def _sparing(model: Model, t: float, m: np.ndarray, idle: np.ndarray, u: np.ndarray) -> np.ndarray:
+    """Drawn towards `idle`, which keeps the shared resources, until it nearly does so too."""
+    rows = model.constraints.rows("resource")
+    for _ in range(20 * bool(len(rows))):
+        excess = model.constraints.excess(*map(np.asarray, _sides(model, t, m, u)))
+        if (excess / model.constraint_sizes)[rows].max() < 0.1:
+            break
+        u = (u + idle) / 2
+    return u
 
 
 def no_finite_cost(model: Model, t: float, m: np.ndarray) -> ProblemError:
@@ -128,6 +139,9 @@ def _slowed(
             break
         u = (u + idle) / 2
     return u
+
+
+_sides = jax.jit(Model.sides, static_argnums=0)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -12,8 +12,24 @@ from mfcp_compiler.planning.barrier import PENALTY, Barrier, PrimalDual
 from mfcp_compiler.planning.shooting import Step
 from mfcp_compiler.planning.watch import report
 
+_BOLD = 4
 STIFF, _UNSTABLE = 2.0, 2.7
 """The step-error ratios at which the mesh must be refined, and a trial is not believed."""
+
+
+class Centred(NamedTuple):
+    """An iterate near the least of one barrier."""
+
+    gap: float
+    iterate: PrimalDual
+    cost: float
+
+
+class Gaps(NamedTuple):
+    first: float
+    last: float
+    exact: bool = False
+    """Whether to go on until even the rows and steps that the cost ignores hold to rounding."""
 
 
 class Solved(NamedTuple):
@@ -24,6 +40,7 @@ class Solved(NamedTuple):
     gap: float
     """The barrier that was reached: it bounds what is left to gain, in units of the cost."""
     converged: bool
+    path: list[Centred]
 
 
 class _Newton(NamedTuple):
@@ -35,13 +52,12 @@ class _Newton(NamedTuple):
     shift: float
 
 
-def solve(
-    barrier: Barrier, iterate: PrimalDual, gap: float, least_gap: float, steps: int
-) -> Solved:
-    """Follow the central path from the barrier `gap` down. It stops if the flow gets stiff."""
-    problem, n = barrier.problem, barrier.n
+def solve(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, steps: int) -> Solved:
+    """Follow the central path down. It stops if the flow gets stiff."""
+    problem, n, gap = barrier.problem, barrier.n, gaps.first
     values, shift, failures = problem.values(iterate.point), 0.0, 0
     passed: list[tuple[float, float]] = []
+    path: list[Centred] = []
     most = 10 * max(barrier.merits(iterate, values, gap)[0], 0.3)
     for _ in range(steps):
         report(values.terms.sum(), len(iterate.point))
@@ -63,11 +79,17 @@ def solve(
         curvature = np.einsum("kii->ki", hessian)[:, n:]
         if values.error_ratio.max() > STIFF:
             break
-        if close and length > 0.5:
-            if gap <= least_gap * scale * 1.01:
-                return Solved(iterate, values, curvature, gap, True)
-            gap, passed = max(least_gap * scale, gap * np.clip((gap / scale) ** 0.3, 0.03, 0.2)), []
-    return Solved(iterate, values, np.einsum("kii->ki", hessian)[:, n:], gap, False)
+        if close and length > 0.9:
+            path.append(Centred(gap, iterate, values.terms.sum() / barrier.units.cost))
+            priced = abs(barrier.parts(newton.move.duals)[2].sum()) <= 30 * gap + 1e-3 * np.abs(weights[:, n + 1 :]).sum()
+            exact = not gaps.exact or barrier.holds(iterate, values)
+            if gap <= gaps.last * scale * 1.01 and priced and exact:
+                return Solved(iterate, values, curvature, gap, True, path)
+            gap, passed = (
+                max(gaps.last * scale, gap * np.clip((gap / scale) ** 0.3, 0.05, 0.15)),
+                [],
+            )
+    return Solved(iterate, values, np.einsum("kii->ki", hessian)[:, n:], gap, False, path)
 
 
 def _direction(
@@ -134,41 +156,29 @@ def _line_search(
     passed: list[tuple[float, float]],
     most: float,
 ) -> tuple[PrimalDual, Step, float] | None:
-    """A trial must beat each pair of merits in `passed` in one of the two."""
-    move, d = newton.move, barrier.problem.model.size
-    margin = max(0.99, 1 - gap)
-    length, dual = (
-        margin / max(margin, -np.min(dx / x, initial=0))
+    """A trial must beat each pair of merits in `passed` in one of the two.
+
+    The first goes past the nearest bound, and only the pairs that would cross stop short.
+    """
+    move, (unmet, cost) = newton.move, barrier.merits(iterate, values, gap)
+    inside, dual = (
+        0.99 / max(0.99, -np.min(dx / x, initial=0))
         for x, dx in ((iterate.slacks, move.slacks), (iterate.duals, move.duals))
     )
-    unmet, cost = barrier.merits(iterate, values, gap)
-    masses = iterate.point[1:, :d]
-    floor = np.where((masses > 0) & (values.state[:-1, :d] > 0), masses / 20, -np.inf)
-    for _ in range(14):
-        trial = PrimalDual(*(x + length * dx for x, dx in zip(iterate, move, strict=True)))
-        np.maximum(trial.point[1:, :d], floor, out=trial.point[1:, :d])
-        free = trial.point[:, barrier.n :]
-        free.clip(barrier.lower, barrier.upper, out=free)
+    for length in dict.fromkeys(np.minimum([_BOLD * inside, *inside / 2.0 ** np.arange(14)], 1)):
+        trial = barrier.moved(iterate, values, move, length, max(dual, length), gap)
         found = barrier.problem.values(trial.point)
         with np.errstate(all="ignore"):
             new_unmet, new_cost = barrier.merits(trial, found, gap)
-        descends = unmet < 1e-5 and -length * max(-newton.slope, 0) ** 2.3 < -(unmet**1.1)
+        descends = unmet < 1e-5 and length * max(-newton.slope, 0) ** 2.3 > unmet**1.1
         if descends:
             gains = new_cost <= cost + 1e-6 * length * newton.slope + 1e-14 * abs(cost)
         else:
             gains = new_unmet <= (1 - 1e-5) * unmet or new_cost <= cost - 1e-5 * unmet
         gains = gains and all(new_unmet < a or new_cost < b for a, b in passed)
-        near = (
-            newton.distance < 10 * gap and new_cost < cost + 10 * gap and new_unmet < unmet + 1e-2
-        )
-        believed = (
-            new_unmet < most and np.isfinite(new_cost) and found.error_ratio.max() < _UNSTABLE
-        )
-        if believed and (gains or near):
+        near = max(newton.distance, new_cost - cost) < 10 * gap and new_unmet < unmet + 1e-2
+        stable = np.isfinite(new_cost) and found.error_ratio.max() < _UNSTABLE
+        if stable and new_unmet < most and (gains or near):
             passed += [] if descends else [((1 - 1e-5) * unmet, cost - 1e-5 * unmet)]
-            duals, centred = iterate.duals + dual * move.duals, gap * barrier.weights / trial.slacks
-            k = 2 * barrier.width.size
-            duals[:, :k] = duals[:, :k].clip(centred[:, :k] / 1e8, centred[:, :k] * 1e8)
-            return trial._replace(duals=duals), found, length
-        length /= 2
+            return trial, found, length
     return None

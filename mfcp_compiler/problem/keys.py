@@ -32,6 +32,8 @@ class Key:
 def state_key(names: Names, text: str, place: Place) -> Key:
     if ARROW.search(text):
         raise place.error(f"'{text}' is an edge, but a state is due here.")
+    if not text.strip():
+        raise place.error("a state is due here, but the key is empty.")
     return _key(names, [text], place)
 
 

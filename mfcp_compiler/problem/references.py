@@ -159,7 +159,7 @@ def _built_in(reader: Reading, name: str, scope: Scope) -> sp.Basic:
         return CONSTANTS[name]
     if name in ("i", "j") and not reader.names.named:
         remedy = " Put it inside Sum(..., j)." * (name == "j" and "i" in scope.bindings)
-        if "constraint" in scope.what and not remedy:
+        if reader.formula.place.path[:1] == ("constraints",):
             remedy = ' Put it in the key, as in "cap[i]" or "road[i, j]", or inside a Sum.'
         raise ProblemError(f"{name} has no value here.{remedy}")
     remedy = f"Write exp(x) for {name}**x." if name in ("e", "E") else ""

@@ -9,7 +9,7 @@ import numpy as np
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, follow_all
-from mfcp_compiler.flow.keeping import worst_violation
+from mfcp_compiler.flow.keeping import measured, worst_violation
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
@@ -18,6 +18,8 @@ from mfcp_compiler.verify.feedback import Embedded, Learned, own_flow, placed, t
 from mfcp_compiler.verify.starts import Trials, usual_tolerance, work
 from mfcp_compiler.verify.verdict import Evidence, Verdict
 
+_PLANNED = 2e-4
+"""The tolerance of a plan within constraints."""
 COMPILING = 6
 """The seconds that go to compilation."""
 
@@ -47,8 +49,9 @@ def verify_against(
     for first in range(0, len(t), 16):
         on_progress(first / len(t))
         trials.follow(t[first : first + 16], m[first : first + 16])
-    paid, violations = _outcomes([own_flow(model, learned, flow) for flow in trials.flows])
-    costs = trials.claimed, paid, values, _idle(closed, t, m)
+    own = [own_flow(model, learned, flow) for flow in trials.flows]
+    paid, violations = _outcomes(own)
+    costs = trials.claimed, paid, values, _idle(model, own)
     evidence = Evidence(closed, t, m, *costs, np.ones(len(t)), len(t))
     return _verdict(model, learned, evidence, violations, accept, "table")
 
@@ -87,11 +90,11 @@ def verify(
         for done, cost in enumerate(on_threads(partial(seek, budget), count(), flows)):
             best[chosen[done]] = cost
             on_progress(0.45 + 0.5 * (done + 1) / len(chosen))
-        idle[chosen] = _idle(closed, t[chosen], m[chosen])
+        idle[chosen] = _idle(model, [own[k] for k in chosen])
     on_progress(1.0)
     kept = np.where(weight > 0, best != np.inf, ~breaks)  # elsewhere V may have no value
     kept[0] = True
-    costs = trials.claimed, paid, best if constrained else np.fmin(best, idle), idle
+    costs = trials.claimed, paid, best if len(model.allowances) else np.fmin(best, idle), idle
     columns = (x[kept] for x in (t, m, *costs, weight))
     evidence = Evidence(closed, *columns, int(kept[:sampled].sum()))  # type: ignore[call-arg,arg-type]
     return _verdict(model, learned, evidence, violations[kept], accept, "samples")
@@ -135,8 +138,8 @@ class _Budget:
         steps = max(100, float(np.mean([len(flow.times) for flow in flows])))
         each = 0.02 + steps * (1e-3 + 5e-7 * edges)
         if len(model.constraints):
-            each = 0.2 + 1e-3 * (model.size + model.lower.size) ** 2
-            plans = int(np.clip(seconds / each, 4, len(flows)))
+            each = 0.2 + 2e-3 * (model.size + model.lower.size) ** 2
+            plans = int(np.clip(0.6 * seconds / each, 3, len(flows)))
             return cls(plans, plans // 4, *(Effort(n, 0, 0, 0, lists=False) for n in (0, 3)))
         if edges > 1_000:
             plans = int(np.clip(0.7 * seconds / each, 3, len(flows)))
@@ -172,9 +175,13 @@ def _lowest_within(model: Model, budget: _Budget, rank: int, flow: Flow) -> floa
     effort = budget.replan if keeps and rank >= budget.rivals else budget.rival
     left = None if flow.left is None else flow.left[0]
     start = flow.times[0], flow.laws[0]
-    best = plan(model, *start, left=left, guess=flow, tolerance=3e-5, effort=effort)
+    best = plan(model, *start, left=left, guess=flow, tolerance=_PLANNED, effort=effort)
     return min(best.cost, flow.cost if keeps else np.inf)
 
 
-def _idle(model: Model, t: np.ndarray, m: np.ndarray) -> np.ndarray:
-    return np.array([flow.cost for flow in follow_all(model, model.idle, t, m, tolerance=1e-7)])
+def _idle(model: Model, flows: list[Flow]) -> np.ndarray:
+    """The cost of doing nothing from their starts. It has none if it breaks a constraint."""
+    t, m = np.array([x.times[0] for x in flows]), np.array([x.laws[0] for x in flows])
+    idle = follow_all(model, model.idle, t, m, tolerance=1e-7)
+    paid, violations = _outcomes([measured(model, flow) for flow in idle])
+    return np.where(violations < 1e-6, paid, np.nan)

@@ -66,7 +66,7 @@ def test_the_sup_and_its_slope_in_m_are_those_over_the_feasible_set(name):
     step = 1e-4 * rng.normal(size=model.size)
     adjoint = jax.jit(lambda m: hjb.adjoint(model, 0.0, m, model.optimal_control(0.0, m, p), p))(m)
     change = (hamiltonian(m + step, p) - hamiltonian(m - step, p)) / 2
-    assert -adjoint @ step == pytest.approx(change, rel=1e-3)
+    assert -adjoint @ step == pytest.approx(float(change), rel=1e-3)
 
 
 def test_the_closed_form_is_shown_with_its_multiplier():

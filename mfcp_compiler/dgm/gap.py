@@ -15,6 +15,8 @@ STARTS = 256
 GAP_TOLERANCE = 0.002
 SHARE = 1 / 60
 """Of an ordinary training's work, that one measurement should take at most."""
+NOISE = 0.02
+"""A median under this share of the mean cannot be told from 0 by rollouts."""
 MOST_CHUNKS = 12
 """For each start of a chain."""
 
@@ -35,7 +37,9 @@ def measure_gap(model: Model, roll: Roll, shape: tuple, t: np.ndarray, m: np.nda
     t, m = np.append(0, t[1:]), np.vstack([model.initial, m[1:]])
     groups = zip(t.reshape(shape), m.reshape(*shape, model.size), strict=True)
     claimed, gaps = np.hstack(side_by_side([partial(_to_end, model, roll, *x) for x in groups]))
-    errors = gaps / error_scales(claimed + gaps)
+    paid = np.abs(claimed + gaps)
+    is_mostly_zero = np.median(paid) < NOISE * paid.mean()
+    errors = gaps / error_scales(paid, paid.mean() if is_mostly_zero else None)
     return float(np.nan_to_num(np.sqrt(np.mean(errors**2) + errors[0] ** 2 / 4), nan=1e300))
 
 

@@ -158,11 +158,12 @@ class Roller:
     def _length(self, front: Front, here: hjb.Response, bend: Array, end: Array) -> Array:
         model, even = self.model, self.model.state_space.even + 1e-300
         curvature = jnp.abs(bend).sum() + 1e-300
+        resolved = jnp.sum(jnp.abs(bend) * model.state_space.resolution) + 1e-300
         of_thin_states = jnp.max(jnp.abs(bend) / (front.m + 0.03 * even)) / 10
         clearance = jnp.abs(model.kink_planes @ front.m).min(initial=np.inf)
         clearance = jnp.linalg.norm(model.cone_maps @ front.m, axis=1).min(initial=clearance)
         tolerance = jnp.minimum(front.tolerance, NEAR_A_KINK[0] + NEAR_A_KINK[1] * clearance)
-        accurate = jnp.sqrt(2 * tolerance / jnp.maximum(curvature, of_thin_states))
+        accurate = jnp.sqrt(2 * tolerance / jnp.maximum(resolved, of_thin_states))
         stable = 0.7 * (front.speed + 1e-4 / model.end) / curvature
         step = jnp.minimum(jnp.minimum(accurate, stable), 2 * front.step)
         leaving = jnp.max(here.leaving * jnp.minimum(1, front.m / even + 0.25)) + model.discount

@@ -129,10 +129,10 @@ class Embedding:
         return jnp.append(rates, spending / jnp.maximum(x[self.purses], least))
 
     def _running_costs(self, t: Array, x: Array, u: Array) -> dict[str, Array]:
-        m = self.split(x)[0]
+        m, left = self.split(x)
         costs = {k: self._per_mass(cost) for k, cost in self.model.running_costs(t, m, u).items()}
         if len(self.model.constraints.rows("cap")):
-            costs[PENALTY] = jnp.full_like(x, self.guard.running_penalty(t, m))
+            costs[PENALTY] = jnp.full_like(x, self.guard.running_penalty(t, m, left, u))
         return costs
 
     def _terminal_costs(self, x: Array) -> Array:
@@ -186,7 +186,11 @@ class _Closed(Model):
     @cached_property
     def state_space(self) -> StateSpace:
         space = _Space(self.graph, self.initial, self.domain)
-        space.embedding = self.embedding
+        space.embedding = embedding = self.embedding
+        slopes = embedding.guard.slopes() * embedding.units
+        space.resolution = np.maximum(embedding._padded(slopes[None])[0], 1)
+        if len(embedding.guard.caps):  # redrawn laws would mostly be those far from the caps
+            space.redraws = 0
         return space
 
     @cached_property

@@ -17,7 +17,7 @@ MARGINS = 0.5, 1.5
 """An open block's mass is trained from the first times its least to the second times its most."""
 URGENCY = 40
 """How many times faster than the law moves a feedback may close in on a cap or a budget's end."""
-DETERRENT = 5
+DETERRENT = 4
 """A penalty, over what breaking the constraint would save from `initial`."""
 
 
@@ -34,7 +34,7 @@ class Extent:
     cost: float
     """The size of V."""
     penalties: list[float]
-    """For each share of its size by which a constraint is broken: a cap's is per unit of time.
+    """For each share of its size by which a constraint is broken.
 
     It is 0 for a resource, and for a budget whose spending can always be stopped.
     """
@@ -58,7 +58,6 @@ def extent_of(model: Model) -> Extent | None:
         for x, y in zip(prices, constraints.labels, strict=True)
     ]
     stakes = np.maximum(np.abs(prices) * model.constraint_sizes, cost) if prices else np.zeros(0)
-    stakes[constraints.rows("cap")] *= 4 * speed
     stakes[np.append(constraints.rows("resource"), constraints.rows("budget")[stoppable])] = 0
     urgency = float(min(URGENCY * speed, 2000 / model.end))
     return Extent(*_masses(model, best), urgency, cost, (DETERRENT * stakes).tolist())

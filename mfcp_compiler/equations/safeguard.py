@@ -6,7 +6,7 @@ left to penalties, so that V sees it coming.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,12 @@ from mfcp_compiler.model import Model
 
 _DEAR = 1e9
 """Times the size of V: a price at which nothing else counts."""
+_DOUBT, _BAND = 0.05, 0.15
+"""The share of a cap's price that is in doubt, and of the cap within which it is."""
 _SOFTNESS = 1e-3
 """The share of a bound over which a penalty sets in."""
+_STEPS = 2
+"""In the time in which a bound is closed in on. With fewer, rollouts overshoot it."""
 _MOMENTS = 5
 """At which a cap that moves is read, to tell where starts are of use."""
 
@@ -45,18 +49,49 @@ class Safeguard:
 
     def kept(self, t: Array, m: Array, left: Array, z: Array, prices: Array) -> Array:
         """The maximiser at these prices of the edges and of spending, made safe."""
-        u = self._best(t, m, z, prices)
+        t = jnp.asarray(t, float)
+        if len(self.caps):
+            doubt = self.model.graph.prices(self._doubt(t, m, z))
+            bold, wary = (self._best(t, m, z + side * doubt, prices) for side in (-1, 1))
+            u = self._mixed(t, m, left, bold, wary)
+        else:
+            u = self._best(t, m, z, prices)
         for _ in range(min(self.count, 2)):
-            over = self._haste(t, m, left, u)
-            weights = _DEAR * self.extent.cost * jnp.maximum(over, 0) / (over.max() + 1e-300)
+            over = jnp.maximum(self._haste(t, m, left, u), 0)
+            weights = _DEAR * self.extent.cost * over / (over.max() + 1e-300)
             of_caps, of_budgets = jnp.split(weights, [len(self.caps)])
             push = jax.grad(lambda m, w=of_caps: w @ self._cap_excess(t, m))(m)
             dearer = prices.at[self.budgets].add(of_budgets / self.model.allowances[self.budgets])
             safe = self._best(t, m, z + self.model.graph.prices(push), dearer)
-            under = self._haste(t, m, left, safe)
-            room = jnp.where((over > 0) & (under < over), -under / (over - under), 1)
-            u = jnp.where(room.min() < 1, safe + jnp.maximum(room.min(), 0) * (u - safe), u)
+            u = self._mixed(t, m, left, u, safe)
         return u
+
+    def _doubt(self, t: Array, m: Array, z: Array) -> Array:
+        """A share of the part of the costate that is the price of the caps that can be held here.
+
+        Along a cap that price leaves the controls indifferent, so the least error in it would hold
+        the flow short of the cap. With the price in doubt, the cap itself decides.
+        """
+        model, box = self.model, self.model.control_set
+        excess, pull = jax.vjp(partial(self._cap_excess, t), m)
+
+        def effects(u: Array) -> tuple[Array, Array]:
+            field = model.field(t, m, u)
+            rise = jax.jvp(self._cap_excess, (t, m), (jnp.ones_like(t), field.drift))[1]
+            return (both := jnp.append(rise, jnp.sum(model.graph.fluxes(m, field.rates) * z))), both
+
+        slopes, middle = jax.jacrev(effects, has_aux=True)(jnp.asarray(box.sample(0.5)))
+        slopes = (slopes * box.width[None]).reshape(len(middle), -1)
+        prices = slopes[:-1] @ slopes[-1] / (jnp.sum(slopes[:-1] ** 2, axis=1) + 1e-300)
+        can_be_held = middle[:-1] < jnp.abs(slopes[:-1]).sum(axis=1) / 2
+        nearness = jnp.clip(1 + excess / _BAND, 0, 1)
+        return pull(jnp.where(can_be_held, _DOUBT * nearness * jnp.maximum(prices, 0), 0))[0]
+
+    def _mixed(self, t: Array, m: Array, left: Array, u: Array, safer: Array) -> Array:
+        """As little of the safer control as ends the haste, or all of it."""
+        over, under = (self._haste(t, m, left, x) for x in (u, safer))
+        room = jnp.where((over > 0) & (under < over), -under / (over - under), 1).min()
+        return jnp.where(room < 1, safer + jnp.maximum(room, 0) * (u - safer), u)
 
     def limits(self, t: Array, m: Array, left: Array, u: Array) -> Array:
         """All that bounds the controls at one point. None of it may be positive."""
@@ -65,21 +100,37 @@ class Safeguard:
         return jnp.append(shared, self._haste(t, m, left, u))
 
     def nearing(self, t: Array, m: Array, left: Array, u: Array) -> Array:
-        """The highest rate at which a bound is closed in on, up to `urgency`."""
+        """The steps for each unit of time that closing in on the bounds takes."""
         excess, rise = self._motion(t, m, left, u)
         rates = (rise + 1e-4 * self.extent.urgency) / jnp.maximum(-excess, 1e-4)
         rates = jnp.where(
             np.arange(self.count) < len(self.caps), rates, jnp.minimum(rates, 1e4 * rise)
         )
-        return jnp.minimum(rates.max(initial=0), self.extent.urgency)
+        return _STEPS * jnp.minimum(rates.max(initial=0), self.extent.urgency)
+
+    def slopes(self) -> np.ndarray:
+        """The most, as a share of its size, that a head in each state adds to a cap or a target."""
+        model, rows = self.model, self.model.constraints.rows("cap", "target")
+        if not len(rows):
+            return np.zeros(model.size)
+
+        def shares(m: Array) -> Array:
+            sides = model.sides(jnp.zeros(()), m, jnp.asarray(model.control_set.sample(0.5)))
+            return (jnp.subtract(*sides) / model.constraint_sizes)[rows]
+
+        with jax.core.eval_context():
+            law = 0.9 * model.initial + 0.1 * model.state_space.even
+            return np.abs(np.asarray(jax.jit(jax.jacfwd(shares))(law))).max(axis=0)
 
     def may_start(self, m: Array) -> Array:
         times = np.linspace(0, self.model.end, _MOMENTS)
         return (jax.vmap(self._cap_excess, (0, None))(times, m) <= 1e-12).all(axis=1).any()
 
-    def running_penalty(self, t: Array, m: Array) -> Array:
-        over = jnp.maximum(self._cap_excess(t, m), 0)
-        return np.take(self.extent.penalties, self.caps) @ (jnp.hypot(over, _SOFTNESS) - _SOFTNESS)
+    def running_penalty(self, t: Array, m: Array, left: Array, u: Array) -> Array:
+        """On the haste that is left, while the excess rises. So it adds up to the peak excess."""
+        excess, rise = (x[: len(self.caps)] for x in self._motion(t, m, left, u))
+        over = rise + self.extent.urgency * (jnp.minimum(excess, 0) - 1e-9)
+        return np.take(self.extent.penalties, self.caps) @ jnp.maximum(over, 0)
 
     def final_penalty(self, m: Array, left: Array) -> Array | float:
         model, constraints = self.model, self.model.constraints

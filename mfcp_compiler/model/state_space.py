@@ -22,6 +22,9 @@ LEAST_TRACE = 1e-12
 class StateSpace:
     """The laws that flows may start from."""
 
+    redraws = 8
+    """Of a law outside the domain, before it is moved inside."""
+
     def __init__(self, graph: Graph, initial: np.ndarray, domain: Callable | None) -> None:
         self.initial, d = np.asarray(initial, float), len(initial)
         ends = np.array([graph.source, graph.target])
@@ -35,6 +38,8 @@ class StateSpace:
         self.masses = np.where(self.is_open & (masses == 0), masses.sum() or 1, masses)
         self.even: np.ndarray = (self.masses / np.bincount(self.component))[self.component]
         """The law that spreads each component's mass evenly."""
+        self.resolution = np.ones(d)
+        """How many times more finely than the whole law each mass must be followed."""
         self._domain = jax.jit(jax.vmap(domain)) if domain else None
 
     def component_masses(self, m: np.ndarray) -> np.ndarray:
@@ -61,7 +66,7 @@ class StateSpace:
     def draw(self, rng: np.random.Generator, n: int, kind: str) -> np.ndarray:
         """n laws of one of `KINDS`, (n, d). Where the domain holds few such, the nearest in it."""
         m = self._propose(rng, n, kind)
-        for _ in range(8):
+        for _ in range(self.redraws):
             outside = ~self.in_domain(m)
             if not outside.any():
                 return m

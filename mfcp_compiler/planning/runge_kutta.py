@@ -11,6 +11,8 @@ from mfcp_compiler.model import Model
 
 TRACE = 1e-100
 """A mass put in each empty state, so that its controls are still improved before mass arrives."""
+_NOTHING = 1e-40
+"""A mass whose growth needs no steps, since it may be only the model's floor."""
 MOST_STEPS = 200_000
 
 Slopes = tuple[Array, Array]
@@ -53,7 +55,7 @@ def error_ratio(
     (m, new), growing = laws, model.growing_sets.astype(float)
     leaving = model.graph.outgoing(jnp.abs(model.field(t, jnp.maximum(m, TRACE), u).rates)).max()
     fading = h * model.discount * model.fading((t - start) / 4)
-    growth = jnp.nan_to_num(jnp.log(growing @ new / (growing @ m))).max(initial=0)
+    growth = jnp.nan_to_num(jnp.log((growing @ new + _NOTHING) / (growing @ m + _NOTHING))).max(initial=0)
     heads = jnp.maximum(m.sum(), new.sum()) + model.initial.sum() / 100 if model.is_open else 1
     moved = jnp.stack([jnp.cbrt(4 * third / heads), fading, growth]).max()
     return jnp.maximum(h * leaving, moved / limit)

@@ -5,24 +5,28 @@ budget gains two states, for what is left and what is spent. So a budget's multi
 of an edge. A point of the problem itself is its masses, and then what is left of each budget.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfcp_compiler.equations.extent import Extent
+from mfcp_compiler.equations.extent import Extent, extent_of
 from mfcp_compiler.equations.safeguard import Safeguard
 from mfcp_compiler.model import Model, SparseGraph
+from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.model.constraints import Constraints
-from mfcp_compiler.model.state_space import StateSpace
+from mfcp_compiler.model.state_space import KINDS, StateSpace
 
 PENALTY = "penalty for breaking a constraint"
 DRY = 0.02
 """The share of a reservoir below which inflows fail, and the flow is not the problem's."""
 _FLOOR = 1e-60
+_VIABLE, _POOL = 0.9, 1023
+"""The share of the starts from which the caps can be kept, and the laws they are blended from."""
 
 
 class Embedding:
@@ -129,10 +133,10 @@ class Embedding:
         return jnp.append(rates, spending / jnp.maximum(x[self.purses], least))
 
     def _running_costs(self, t: Array, x: Array, u: Array) -> dict[str, Array]:
-        m, left = self.split(x)
+        m = self.split(x)[0]
         costs = {k: self._per_mass(cost) for k, cost in self.model.running_costs(t, m, u).items()}
         if len(self.model.constraints.rows("cap")):
-            costs[PENALTY] = jnp.full_like(x, self.guard.running_penalty(t, m, left, u))
+            costs[PENALTY] = jnp.full_like(x, self.guard.running_penalty(t, m, u))
         return costs
 
     def _terminal_costs(self, x: Array) -> Array:
@@ -162,10 +166,40 @@ class Embedding:
         return np.pad(rows, ((0, 0), (0, self.size - self.model.size)))
 
 
+def embedding_of(model: Model) -> Embedding | None:
+    """None for a closed problem with no constraints but resources, which is trained as it is."""
+    if not (model.is_open or len(model.constraints.rows("cap", "budget", "target"))):
+        return None
+    extent = extent_of(model)
+    return Embedding(model, replace(extent, lags=Safeguard(model, extent).lags()))
+
+
 class _Space(StateSpace):
     """Its draws fill each open block to a level within the extent, and overdraw no budget."""
 
     embedding: Embedding
+
+    def draw(self, rng: np.random.Generator, n: int, kind: str) -> np.ndarray:
+        """Where a cap is beyond saving from many laws, most draws come from the others."""
+        m = super().draw(rng, n, kind)
+        if (pool := self._viable.get(kind)) is None:
+            return m
+        one, other = pool[rng.integers(len(pool), size=(2, n))]
+        fresh = one + rng.random((n, 1)) ** 4 * (other - one)
+        return np.where(
+            (rng.random(n) < _VIABLE)[:, None] & self.in_domain(fresh)[:, None], fresh, m
+        )
+
+    @cached_property
+    def _viable(self) -> dict[str, np.ndarray]:
+        embedding, rng = self.embedding, np.random.default_rng(0)
+        if not len(embedding.guard.caps):
+            return {}
+        test = jax.jit(jax.vmap(lambda x: embedding.guard.is_viable(embedding.split(x)[0])))
+        holds, draw = partial(in_batches, test, 256), super().draw
+        if holds(draw(rng, 256, "uniform")).mean() > _VIABLE or not holds(self.initial[None])[0]:
+            return {}
+        return {kind: self.pulled_inside(rng, draw(rng, _POOL, kind), holds) for kind in KINDS}
 
     def _propose(self, rng: np.random.Generator, n: int, kind: str) -> np.ndarray:
         embedding, extent = self.embedding, self.embedding.extent

@@ -17,7 +17,7 @@ MARGINS = 0.5, 1.5
 """An open block's mass is trained from the first times its least to the second times its most."""
 URGENCY = 40
 """How many times faster than the law moves a feedback may close in on a cap or a budget's end."""
-DETERRENT = 4
+DETERRENT = 2
 """A penalty, over what breaking the constraint would save from `initial`."""
 
 
@@ -38,13 +38,12 @@ class Extent:
 
     It is 0 for a resource, and for a budget whose spending can always be stopped.
     """
+    lags: list[int]
+    """For each cap, how many of its derivatives in time hold no control."""
 
 
-def extent_of(model: Model) -> Extent | None:
-    """None for a closed problem with no constraints but resources, which is trained as it is."""
+def extent_of(model: Model) -> Extent:
     constraints = model.constraints
-    if not (model.is_open or len(constraints.rows("cap", "budget", "target"))):
-        return None
     stoppable = _stoppable(model)
     best = plan(model, tolerance=1e-3, effort=replace(Effort.full(model), guesses=2, lists=False))
     if not best.feasible:
@@ -60,7 +59,7 @@ def extent_of(model: Model) -> Extent | None:
     stakes = np.maximum(np.abs(prices) * model.constraint_sizes, cost) if prices else np.zeros(0)
     stakes[np.append(constraints.rows("resource"), constraints.rows("budget")[stoppable])] = 0
     urgency = float(min(URGENCY * speed, 2000 / model.end))
-    return Extent(*_masses(model, best), urgency, cost, (DETERRENT * stakes).tolist())
+    return Extent(*_masses(model, best), urgency, cost, (DETERRENT * stakes).tolist(), [])
 
 
 def _masses(model: Model, best: Plan) -> tuple[list[float], list[float], list[float]]:

@@ -5,7 +5,8 @@ with the safest control as far as that needs. What no control can prevent at the
 left to penalties, so that V sees it coming.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import jax
@@ -24,6 +25,9 @@ _SOFTNESS = 1e-3
 """The share of a bound over which a penalty sets in."""
 _STEPS = 2
 """In the time in which a bound is closed in on. With fewer, rollouts overshoot it."""
+_MOST_LAG = 3
+_LOOKS = 48
+"""The steps by which a start is tried."""
 _MOMENTS = 5
 """At which a cap that moves is read, to tell where starts are of use."""
 
@@ -60,7 +64,7 @@ class Safeguard:
             over = jnp.maximum(self._haste(t, m, left, u), 0)
             weights = _DEAR * self.extent.cost * over / (over.max() + 1e-300)
             of_caps, of_budgets = jnp.split(weights, [len(self.caps)])
-            push = jax.grad(lambda m, w=of_caps: w @ self._cap_excess(t, m))(m)
+            push = jax.grad(lambda m, w=of_caps: w @ self._foreseen(t, m))(m)
             dearer = prices.at[self.budgets].add(of_budgets / self.model.allowances[self.budgets])
             safe = self._best(t, m, z + self.model.graph.prices(push), dearer)
             u = self._mixed(t, m, left, u, safe)
@@ -73,11 +77,11 @@ class Safeguard:
         the flow short of the cap. With the price in doubt, the cap itself decides.
         """
         model, box = self.model, self.model.control_set
-        excess, pull = jax.vjp(partial(self._cap_excess, t), m)
+        excess, pull = jax.vjp(partial(self._foreseen, t), m)
 
         def effects(u: Array) -> tuple[Array, Array]:
             field = model.field(t, m, u)
-            rise = jax.jvp(self._cap_excess, (t, m), (jnp.ones_like(t), field.drift))[1]
+            rise = jax.jvp(self._foreseen, (t, m), (jnp.ones_like(t), field.drift))[1]
             return (both := jnp.append(rise, jnp.sum(model.graph.fluxes(m, field.rates) * z))), both
 
         slopes, middle = jax.jacrev(effects, has_aux=True)(jnp.asarray(box.sample(0.5)))
@@ -122,13 +126,31 @@ class Safeguard:
             law = 0.9 * model.initial + 0.1 * model.state_space.even
             return np.abs(np.asarray(jax.jit(jax.jacfwd(shares))(law))).max(axis=0)
 
+    def is_viable(self, m: Array) -> Array:
+        """Roughly, whether the safest control at each moment keeps the caps from m."""
+        model, unpriced = self.model, jnp.zeros(len(self.model.allowances))
+        h = min(model.end / _LOOKS, 1 / self.extent.urgency)
+
+        def halfway(m: Array, given: tuple[Array, Array]) -> Array:
+            t, start = given
+            push = jax.grad(lambda m: jax.nn.logsumexp(4 * self._foreseen(t, m)))(m)
+            z = _DEAR * self.extent.cost * model.graph.prices(push)
+            drift = model.field(t, m, self._best(t, model.lifted(m), z, unpriced)).drift
+            return jnp.maximum(start + h / 2 * drift, 0)
+
+        def step(m: Array, t: Array) -> tuple[Array, Array]:
+            later = jnp.maximum(2 * halfway(halfway(m, (t, m)), (t + h / 2, m)) - m, 0)
+            return later, self._cap_excess(t + h, later)
+
+        return (jax.lax.scan(step, m, h * np.arange(_LOOKS))[1] < _BAND / 10).all()
+
     def may_start(self, m: Array) -> Array:
         times = np.linspace(0, self.model.end, _MOMENTS)
         return (jax.vmap(self._cap_excess, (0, None))(times, m) <= 1e-12).all(axis=1).any()
 
-    def running_penalty(self, t: Array, m: Array, left: Array, u: Array) -> Array:
+    def running_penalty(self, t: Array, m: Array, u: Array) -> Array:
         """On the haste that is left, while the excess rises. So it adds up to the peak excess."""
-        excess, rise = (x[: len(self.caps)] for x in self._motion(t, m, left, u))
+        excess, rise = self._along(self._cap_excess, t, m, u)
         over = rise + self.extent.urgency * (jnp.minimum(excess, 0) - 1e-9)
         return np.take(self.extent.penalties, self.caps) @ jnp.maximum(over, 0)
 
@@ -158,13 +180,42 @@ class Safeguard:
         sides = model.sides(t, m, jnp.asarray(model.control_set.sample(0.5)))
         return (model.constraints.excess(*sides) / model.constraint_sizes)[self.caps]
 
+    def _foreseen(self, t: Array, m: Array, depth: int | None = None) -> Array:
+        """Each cap's excess, with as many of its rises added as no control acts on at once."""
+        depth = max(self.extent.lags, default=0) if depth is None else depth
+        if not depth:
+            return self._cap_excess(t, m)
+        middle = jnp.asarray(self.model.control_set.sample(0.5))
+        excess, rise = self._along(partial(self._foreseen, depth=depth - 1), t, m, middle)
+        return excess + jnp.where(
+            np.array(self.extent.lags) >= depth, rise / self.extent.urgency, 0
+        )
+
+    def _along(self, function: Callable, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
+        t = jnp.asarray(t, float)
+        return jax.jvp(function, (t, m), (jnp.ones_like(t), self.model.field(t, m, u).drift))
+
+    def lags(self) -> list[int]:
+        """For each cap, how many of its derivatives in time hold no control, up to `_MOST_LAG`."""
+        model, rng, lags = self.model, np.random.default_rng(0), np.zeros(len(self.caps), int)
+        laws = model.state_space.draw(rng, 6, "uniform").repeat(2, axis=0)
+        controls = np.array([model.control_set.sample(rng.random(model.lower.shape)) for _ in laws])
+        times = (model.end * rng.random(6)).repeat(2)
+        for depth in range(_MOST_LAG * bool(len(lags))):
+            guard = replace(self, extent=replace(self.extent, lags=lags.tolist()))
+            rises = np.asarray(
+                jax.jit(jax.vmap(partial(guard._along, guard._foreseen)))(times, laws, controls)[1]
+            )
+            unmoved = np.isclose(rises[::2], rises[1::2], rtol=1e-9, atol=0).all(axis=0)
+            if not (unmoved := unmoved & (lags == depth)).any():
+                break
+            lags += unmoved
+        return lags.tolist()
+
     def _motion(self, t: Array, m: Array, left: Array, u: Array) -> tuple[Array, Array]:
         """The excess of each cap and budget as a share of its size, and how fast it rises."""
         model, allowed = self.model, self.model.allowances
-        t = jnp.asarray(t, float)
-        excess, rise = jax.jvp(
-            self._cap_excess, (t, m), (jnp.ones_like(t), model.field(t, m, u).drift)
-        )
+        excess, rise = self._along(self._foreseen, t, m, u)
         spending = model.sides(t, m, u)[0][model.constraints.rows("budget")]
         spent = (-left / allowed)[self.budgets], (spending / allowed)[self.budgets]
         return jnp.append(excess, spent[0]), jnp.append(rise, spent[1])

@@ -71,7 +71,7 @@ class StateSpace:
             if not outside.any():
                 return m
             m[outside] = self._propose(rng, n, kind)[outside]
-        return self._pull_inside(rng, m)
+        return self.pulled_inside(rng, m, self.in_domain)
 
     def near_initial(self, rng: np.random.Generator, others: np.ndarray) -> np.ndarray:
         """Laws at every distance from `initial`, each on the way to one of `others`, (n, d).
@@ -119,19 +119,19 @@ class StateSpace:
         share = np.clip(1.6 * share - 0.3, 0, 1) ** 2
         return share * inner + (1 - share) * sparse
 
-    def _pull_inside(self, rng: np.random.Generator, m: np.ndarray) -> np.ndarray:
-        """Move each law outside the domain along a line to one inside, until it enters."""
+    def pulled_inside(self, rng: np.random.Generator, m: np.ndarray, holds: Callable) -> np.ndarray:
+        """Move each law at which a test fails along a line to one at which it holds."""
         known = np.vstack([self.initial[None], m])
-        anchors = known[self.in_domain(known)]
+        anchors = known[holds(known)]
         if not len(anchors):
             anchors = self._search_domain(rng)
         anchor = anchors[rng.integers(len(anchors), size=len(m))]
         for _ in range(60):
-            outside = ~self.in_domain(m)
+            outside = ~holds(m)
             if not outside.any():
                 return m
             m = np.where(outside[:, None], m + rng.random((len(m), 1)) / 2 * (anchor - m), m)
-        return np.where(self.in_domain(m)[:, None], m, anchor)
+        return np.where(holds(m)[:, None], m, anchor)
 
     def _search_domain(self, rng: np.random.Generator) -> np.ndarray:
         n = max(64, 2**21 // len(self.initial))

@@ -58,7 +58,7 @@ class Optimum:
         old, new = (self._priced(x.offsets) for x in (self.problem, self.finer))
         cost = self.solved.values.terms.sum() / self.barrier.units.cost
         if not self.is_feasible:
-            return float(cost + PENALTY * self.excess.sum())
+            return float(cost + PENALTY * self.excess.max())
         return float(
             cost - self.clearance + np.sum(new - old + self.timing - self.holding - self.caution)
         )

@@ -65,12 +65,15 @@ class ConstrainedSearch:
         """From each start on a coarse mesh. Then those that may prove best are refined."""
         rivals: list[Optimum] = []
         for problem, point, units, gap in self._starts(guess, starts):
-            rivals.append(first_optimum(problem, point, units, Gaps(gap, max(_COARSE, self.tolerance / 3))))
+            rivals.append(
+                first_optimum(problem, point, units, Gaps(gap, max(_COARSE, self.tolerance / 3)))
+            )
             self.found = [min(rivals, key=_value)]
         distinct = _distinct(sorted(rivals, key=_value))
         best = distinct[0]
         reach = _value(best) + 3 * _doubt(best)
-        contenders = [x for x in distinct if _value(x) - 3 * _doubt(x) <= reach][:3]
+        contenders = [x for x in distinct if _value(x) - 3 * _doubt(x) <= reach]
+        contenders = contenders[: 3 if best.is_feasible else 1]
         finished = []
         for rival in contenders:
             self.found = [rival] if not finished else self.found
@@ -148,7 +151,7 @@ class ConstrainedSearch:
         """Until two meshes agree. While it is infeasible, they need agree only roughly."""
         for _ in range(_LEVELS):
             old = levels[-1]
-            wanted = self.tolerance * _size(old) if old.is_feasible else 1e-2 * abs(old.limit)
+            wanted = self.tolerance * _size(old) if old.is_feasible else abs(old.limit) / 20
             if len(levels) > 1 and _error(levels) <= wanted:
                 break
             total = old.losses.sum()
@@ -302,6 +305,8 @@ def _size(optimum: Optimum) -> float:
 def _error(levels: list[Optimum]) -> float:
     """The last change of the limit, for the share of the losses that is left."""
     old, new = levels[-2:]
+    if not new.is_feasible:
+        return abs(new.limit - old.limit)
     share = np.clip(3 * new.losses.sum() / (old.losses.sum() + 1e-300), 0.1, 1)
     change = abs(new.limit - old.limit) * (1 if new.problem.blur else share)
     return float(max(change, new.losses.sum()) + new.solved.gap)

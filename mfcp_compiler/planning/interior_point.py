@@ -81,7 +81,10 @@ def solve(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, steps: int) -> Solv
             break
         if close and length > 0.9:
             path.append(Centred(gap, iterate, values.terms.sum() / barrier.units.cost))
-            priced = abs(barrier.parts(newton.move.duals)[2].sum()) <= 30 * gap + 1e-3 * np.abs(weights[:, n + 1 :]).sum()
+            priced = (
+                abs(barrier.parts(newton.move.duals)[2].sum())
+                <= 30 * gap + 1e-3 * np.abs(weights[:, n + 1 :]).sum()
+            )
             exact = not gaps.exact or barrier.holds(iterate, values)
             if gap <= gaps.last * scale * 1.01 and priced and exact:
                 return Solved(iterate, values, curvature, gap, True, path)

@@ -55,7 +55,9 @@ def error_ratio(
     (m, new), growing = laws, model.growing_sets.astype(float)
     leaving = model.graph.outgoing(jnp.abs(model.field(t, jnp.maximum(m, TRACE), u).rates)).max()
     fading = h * model.discount * model.fading((t - start) / 4)
-    growth = jnp.nan_to_num(jnp.log((growing @ new + _NOTHING) / (growing @ m + _NOTHING))).max(initial=0)
+    growth = jnp.nan_to_num(jnp.log((growing @ new + _NOTHING) / (growing @ m + _NOTHING))).max(
+        initial=0
+    )
     heads = jnp.maximum(m.sum(), new.sum()) + model.initial.sum() / 100 if model.is_open else 1
     moved = jnp.stack([jnp.cbrt(4 * third / heads), fading, growth]).max()
     return jnp.maximum(h * leaving, moved / limit)

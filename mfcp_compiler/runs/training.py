@@ -13,8 +13,7 @@ import jax
 
 from mfcp_compiler.dgm import Checkpoint, Progress, Settings, fit
 from mfcp_compiler.dgm.devices import agreed
-from mfcp_compiler.equations.embedding import Embedding
-from mfcp_compiler.equations.extent import extent_of
+from mfcp_compiler.equations.embedding import Embedding, embedding_of
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, use_float64
 from mfcp_compiler.runs.folder import (
@@ -80,8 +79,7 @@ def train(
         else:
             if resume:
                 log.info("%s holds no checkpoint yet, so training starts afresh.", source)
-            embedding = Embedding(model, extent) if (extent := extent_of(model)) else None
-            solution = Runner(model, embedding, job, work, on_progress).begin(None)
+            solution = Runner(model, embedding_of(model), job, work, on_progress).begin(None)
         if folder and work and replaces:
             Runner(model, solution.embedding, job, folder, None).save(solution)
             discard_run(work)

@@ -51,12 +51,11 @@ def extent_of(model: Model) -> Extent:
     cost = sum(map(abs, best.terms.values())) or 1.0
     speeds = np.abs(np.diff(best.laws, axis=0)).sum(axis=1) / np.diff(best.times)
     speed = max(speeds.max() / best.laws.sum(axis=1).max(), 2 / model.end)
-    prices = [best.constraints[x] for x in constraints.names]
-    prices = [
-        x.get("members", {y: x})[y]["price"]
-        for x, y in zip(prices, constraints.labels, strict=True)
-    ]
-    stakes = np.maximum(np.abs(prices) * model.constraint_sizes, cost) if prices else np.zeros(0)
+    rows = {
+        k: y for name, x in best.constraints.items() for k, y in x.get("members", {name: x}).items()
+    }
+    prices = np.array([abs(rows[label]["price"]) for label in constraints.labels])
+    stakes = np.maximum(prices * model.constraint_sizes, cost) if len(prices) else prices
     stakes[np.append(constraints.rows("resource"), constraints.rows("budget")[stoppable])] = 0
     urgency = float(min(URGENCY * speed, 2000 / model.end))
     return Extent(*_masses(model, best), urgency, cost, (DETERRENT * stakes).tolist(), [])
@@ -70,6 +69,9 @@ def _masses(model: Model, best: Plan) -> tuple[list[float], list[float], list[fl
     lowest = np.where(space.is_open, MARGINS[0] * totals.min(axis=0), space.masses)
     highest = np.where(space.is_open, MARGINS[1] * totals.max(axis=0), space.masses)
     highest = np.where(space.is_open & (highest == 0), space.masses, highest)
+    lowest, highest = (
+        np.where(space.is_open, [float(f"{y:.3g}") for y in x], x) for x in (lowest, highest)
+    )
     mean = best.laws.mean(axis=0) + 1e-9 * space.even
     fullest = mean * (highest / (space.component_masses(mean[None])[0] + 1e-300))[space.component]
     flow = follow(model, Partial(_held, best.times, best.controls), 0, fullest, tolerance=1e-4)

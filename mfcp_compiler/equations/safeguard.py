@@ -142,10 +142,10 @@ class Safeguard:
             later = jnp.maximum(2 * halfway(halfway(m, (t, m)), (t + h / 2, m)) - m, 0)
             return later, self._cap_excess(t + h, later)
 
-        return (jax.lax.scan(step, m, h * np.arange(_LOOKS))[1] < _BAND / 10).all()
+        return (jax.lax.scan(step, m, h * jnp.arange(float(_LOOKS)))[1] < _BAND / 10).all()
 
     def may_start(self, m: Array) -> Array:
-        times = np.linspace(0, self.model.end, _MOMENTS)
+        times = jnp.linspace(0, self.model.end, _MOMENTS)
         return (jax.vmap(self._cap_excess, (0, None))(times, m) <= 1e-12).all(axis=1).any()
 
     def running_penalty(self, t: Array, m: Array, u: Array) -> Array:

@@ -74,7 +74,7 @@ class ConstrainedSearch:
         reach = _value(best) + 3 * _doubt(best)
         contenders = [x for x in distinct if _value(x) - 3 * _doubt(x) <= reach]
         contenders = contenders[: 3 if best.is_feasible else 1]
-        finished = []
+        finished: list[list[Optimum]] = []
         for rival in contenders:
             self.found = [rival] if not finished else self.found
             finished.append(self._refine([rival] if finished else self.found))
@@ -93,7 +93,9 @@ class ConstrainedSearch:
             given = model.control_set.project(guess.controls_at(mesh.middles(problem.nodes)))
             given = given.reshape(len(given), -1)[:, free][problem.deciders]
             tried.insert(0, (0.99 * given + 0.01 * constants[0][None], constants[0], _WARM))
-        flows = [(*x, *rest) for u, *rest in tried if (x := self._rolled_out(problem, u))]
+        flows: list[tuple] = [
+            (*x, *rest) for u, *rest in tried if (x := self._rolled_out(problem, u))
+        ]
         if not flows:
             raise no_finite_cost(model, self.t, self.m)
         terms = [flow[2].terms for flow in flows]

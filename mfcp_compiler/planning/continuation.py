@@ -37,7 +37,7 @@ def continued(
         controls = mesh.transferred(old, point.controls, nodes)
         if not (start := on_mesh(model, m, nodes, controls, _STEP_TOLERANCE, float(width))):
             break
-        point = descend(start, width / 300, iterations).best
+        point = descend(start, width / 3000, iterations).best
         found += filter(None, [fitted(replace(point.problem, blur=None), point.controls)])
         if len(found) > 3 and recent_change(found) < tolerance * point.sweep.size:
             break

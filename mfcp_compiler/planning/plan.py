@@ -103,9 +103,10 @@ def _at_the_end(model: Model, law: np.ndarray, left: np.ndarray) -> Plan:
     none, constraints = np.empty((0, *model.lower.shape)), model.constraints
     violations = np.zeros(len(constraints))
     if len(constraints):
-        sides = np.array(model.sides(np.float64(model.end), law, model.idle(model.end, law)))
+        point = jnp.asarray(model.end), jnp.asarray(law)
+        sides, bounds = np.array(model.sides(*point, model.idle(*point)))[:, None]
         sides[0, constraints.rows("budget")] = model.allowances - left
-        violations = constraints.violations(*sides[:, None], model.constraint_sizes / 100)
+        violations = constraints.violations(sides, bounds, model.constraint_sizes / 100)
     feasible, reason = bool(violations.max(initial=0) < 1e-6), "no time is left"
     if not feasible:
         reason += f" to keep the constraint '{constraints.labels[violations.argmax()]}'"
@@ -162,7 +163,7 @@ def _rounded(points: list[Iterate], tolerance: float, effort: Effort) -> tuple[I
         max(effort.iterations // 2, 30),
     )
     for count in (cells // 2, cells):
-        found = continued(best, WIDTHS[BROAD - 1 :], count, iterations, tolerance)
+        found = continued(best, WIDTHS[BROAD - 1 :], count, iterations, max(tolerance, _ROUGH / 10))
         best, costs = _cheapest(found), [*costs, cost_of(found[-1])]
         if not touches_a_kink(best):
             break

@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.model import Field
 
 TRACE = 1e-100
 """A mass put in each empty state, so that its controls are still improved before mass arrives."""
@@ -24,6 +26,13 @@ def instant(model: Model, h: Array) -> Array:
     return jnp.minimum(1e-14 * model.end, h / 2)
 
 
+def terms_of(model: Model, field: Field, blur: Any) -> Array:
+    """A smoothed problem splits its cost in another way, so all of that goes to the first term."""
+    if blur is None:
+        return field.listed_terms
+    return field.cost * np.eye(len(model.term_names) - 1, 1)[:, 0]
+
+
 def stages(
     model: Model, field: Callable[[Array, Array], Slopes], t: Array, end: Array, x: Array
 ) -> list[Slopes]:
@@ -36,6 +45,8 @@ def stages(
 
 def change(found: Sequence[Slopes], h: Array, share: float = 1.0) -> Any:
     """Over a share of the step. Short of the whole, it is of third order."""
+    if share == 1:
+        return jax.tree.map(lambda a, b, c, d: h / 6 * (a + 2 * (b + c) + d), *found)
     cube = 2 * share**3 / 3
     first, inner, last = share - 1.5 * share**2 + cube, share**2 - cube, cube - share**2 / 2
     return jax.tree.map(lambda a, b, c, d: h * (first * a + inner * (b + c) + last * d), *found)
@@ -46,7 +57,7 @@ def third_order(found: Sequence[Slopes], h: Array, d: int) -> Array:
 
 
 def error_ratio(
-    model: Model, t: Array, h: Array, laws: tuple, u: Array, third: Array, start: Array, limit: Any
+    model: Model, t: Array, h: Array, laws: tuple, u: Array, third: Array, start: Any, limit: Any
 ) -> Array:
     """How many times too long a step between two laws is, for stability or for accuracy.
 

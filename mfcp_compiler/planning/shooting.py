@@ -103,7 +103,7 @@ class Shooting:
         """The Jacobian of (state, cost, rows) for each step, and the Hessian of that . weights."""
         kernel = partial(_derivatives, self.model, self._shared)
         found = in_windows(kernel, _window(self.model), (), (self._times, point, weights))[1]
-        return tuple(x if np.isfinite(x.sum()) else np.where(np.isfinite(x), x, 0) for x in found)
+        return jax.tree.map(_finite, found)
 
     def corrected(self, point: np.ndarray) -> "Shooting":
         """With offsets from three short steps for each, extrapolated."""
@@ -139,8 +139,7 @@ class Shooting:
             if len(constraints)
             else averaged * 1.0
         )
-        blur = (self.blur or 0.0) if self.model.smoothing else None
-        return _Shared(np.float64(self.nodes[0]), blur, averaged, scales)
+        return _Shared(np.float64(self.nodes[0]), self.blur, averaged, scales)
 
 
 def state_size(model: Model) -> int:
@@ -155,6 +154,10 @@ def free_controls(model: Model) -> np.ndarray:
 def _constraint_of(model: Model) -> np.ndarray:
     rows = model.constraints.rows
     return np.append(np.tile(rows("cap", "resource"), 4), rows("budget", "target"))
+
+
+def _finite(x: np.ndarray) -> np.ndarray:
+    return x if np.isfinite(x.sum()) else np.where(np.isfinite(x), x, 0)
 
 
 def _window(model: Model) -> int:
@@ -189,7 +192,9 @@ def _step(exact: Model, shared: _Shared, times: Array, point: Array) -> Step:
 
     def slopes(t: Array, x: Array) -> runge_kutta.Slopes:
         field, spent = model.field(t, law(x), u), model.sides(t, law(x), u)[0][budgets]
-        return jnp.append(field.drift, spent), model.fading(t - shared.start) * field.listed_terms
+        return jnp.append(field.drift, spent), model.fading(
+            t - shared.start
+        ) * runge_kutta.terms_of(exact, field, shared.blur)
 
     def sides(t: Array, x: Array) -> Array:
         left, bound = model.sides(t, law(x), u)

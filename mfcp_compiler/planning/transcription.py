@@ -17,7 +17,14 @@ from jax import Array
 
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import obey_interrupt, padded
-from mfcp_compiler.planning.runge_kutta import TRACE, change, error_ratio, stages, third_order
+from mfcp_compiler.planning.runge_kutta import (
+    TRACE,
+    change,
+    error_ratio,
+    stages,
+    terms_of,
+    third_order,
+)
 
 _CLOSE_STEPS, _CLOSE_WORK = 10_000, 500_000
 """For a close look at a control: its steps, and those times the size of the model."""
@@ -197,7 +204,7 @@ def _terminal(model: Model, blur: Array | None, m: Array, decay: Array) -> tuple
 def _field(model: Model, window: _Window, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
     m = jnp.where(m > 0, m, m - jax.lax.stop_gradient(m) + TRACE)  # a stage may overshoot 0
     field = model.smoothed(window.blur).field(t, m, u)
-    return field.drift, model.fading(t - window.start) * field.listed_terms
+    return field.drift, model.fading(t - window.start) * terms_of(model, field, window.blur)
 
 
 def _step(model: Model, window: _Window, k: Array, m: Array, u: Array) -> tuple[tuple, Array]:

@@ -21,7 +21,7 @@ def in_windows(kernel: Callable, size: int, carry: Any, columns: tuple) -> tuple
         leaves, structure = jax.tree.flatten(found)
         parts.append([np.asarray(leaf)[:used] for leaf in leaves])
     joined = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
-    return carry, structure.unflatten(joined)
+    return carry, jax.tree.unflatten(structure, joined)
 
 
 def loop(step: Callable, used: Array, carry: Any, columns: Any) -> tuple[Any, Any]:

@@ -189,11 +189,6 @@ def _finite(subject: Subject, point: Point) -> None:
 PROPERTIES = (
     Property("H is at least what any admissible control gains", _dominates),
     Property("the maximiser is within its bounds", _within_bounds),
-    Property(
-        "the maximiser keeps the shared resources",
-        _within_resources,
-        lambda subject: "resource" in subject.model.constraints.kinds,
-    ),
     Property("the maximiser attains H", _attained),
     Property("H is convex in p", _convex),
     Property("∂H/∂p = −drift", _slope_is_drift),
@@ -209,6 +204,11 @@ PROPERTIES = (
         lambda subject: subject.formulas is not None,
     ),
     Property("values and derivatives are finite, on faces and vertices too", _finite),
+    Property(
+        "the maximiser keeps the shared resources",
+        _within_resources,
+        lambda subject: "resource" in subject.model.constraints.kinds,
+    ),
 )
 
 

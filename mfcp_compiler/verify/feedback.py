@@ -49,6 +49,10 @@ def trained_on(learned: Learned) -> ValueFunction:
     return learned.phi if isinstance(learned, Embedded) else learned
 
 
+def trained_model(model: Model, learned: Learned) -> Model:
+    return learned.embedding.closed if isinstance(learned, Embedded) else model
+
+
 def placed(learned: Learned, points: np.ndarray) -> np.ndarray:
     """The laws, in the model that was trained on, at some points of the problem."""
     if isinstance(learned, Embedded):
@@ -59,8 +63,7 @@ def placed(learned: Learned, points: np.ndarray) -> np.ndarray:
 def follow_learned(
     model: Model, learned: Learned, t: float, point: np.ndarray, **options: Any
 ) -> Flow:
-    phi = trained_on(learned)
-    closed = learned.embedding.closed if isinstance(learned, Embedded) else model
+    phi, closed = trained_on(learned), trained_model(model, learned)
     flow = follow(closed, feedback(phi), t, placed(learned, point), **options)
     return own_flow(model, learned, flow)
 

@@ -14,7 +14,14 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort, plan
-from mfcp_compiler.verify.feedback import Embedded, Learned, own_flow, placed, trained_on
+from mfcp_compiler.verify.feedback import (
+    Embedded,
+    Learned,
+    own_flow,
+    placed,
+    trained_model,
+    trained_on,
+)
 from mfcp_compiler.verify.starts import Trials, usual_tolerance, work
 from mfcp_compiler.verify.verdict import Evidence, Verdict
 
@@ -44,7 +51,7 @@ def verify_against(
     if not len(values) or not np.isfinite(values).all():
         raise ProblemError("a table of true values needs at least one row, and a finite V in each.")
     phi, m = trained_on(learned), placed(learned, m)
-    closed = phi.network.model
+    closed = trained_model(model, learned)
     trials = Trials(closed, phi, usual_tolerance(model) / 10)
     for first in range(0, len(t), 16):
         on_progress(first / len(t))
@@ -71,7 +78,7 @@ def verify(
     """
     spare, rng = max(seconds - COMPILING, 0), np.random.default_rng([seed, 0x7E57])
     phi = trained_on(learned)
-    closed, constrained = phi.network.model, bool(len(model.constraints))
+    closed, constrained = trained_model(model, learned), bool(len(model.constraints))
     trials = Trials(closed, phi, usual_tolerance(model))
     trials.on_spent = lambda spent: on_progress(min(spent / (1.5 * spare + 1), 0.45))
     trials.sample(0.45 * spare, rng)

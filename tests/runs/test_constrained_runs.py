@@ -35,7 +35,7 @@ def true_value(t, w, fuel):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("queue") / "run"
-    mfcp.train(mfcp.compile(mfcp.Problem(**QUEUE)), steps=500, out=path)
+    mfcp.train(mfcp.compile(mfcp.Problem(**QUEUE)), steps=1000, out=path)
     return path
 
 

@@ -12,7 +12,7 @@ from mfcp_compiler.compiler import compile
 from mfcp_compiler.definition import Problem
 from mfcp_compiler.testing import PROPERTIES, Subject, assert_holds, check, points
 
-DOMINATES, BOUNDED, ATTAINED, CONVEX, SLOPE, RATES, AGREES, TERMINAL, FINITE = PROPERTIES
+DOMINATES, BOUNDED, ATTAINED, CONVEX, SLOPE, RATES, AGREES, TERMINAL, FINITE, _ = PROPERTIES
 C = jnp.array([[1.0, 2.0], [0.5, 1.0]])
 
 
@@ -36,7 +36,7 @@ def test_a_right_model_passes_and_leaves_no_files(tmp_path, monkeypatch):
     report = check(weighted(), examples=25)
     data = json.loads(json.dumps(report.to_json()))
     assert data["passed"] is True
-    assert [x["name"] for x in data["properties"]] == [x.name for x in PROPERTIES]
+    assert [x["name"] for x in data["properties"]] == [x.name for x in PROPERTIES[:-1]]
     assert all(finding.passed for finding in report.assumptions)
     assert not list(tmp_path.iterdir())
 

@@ -41,9 +41,8 @@ class Embedding:
         self.purse = 2 / self.size
         """The mass of each budget's two states."""
         self.shares = weights / weights.sum() * (1 - self.purse * len(budgets))
-        self.units = np.divide(capacity, self.shares, np.ones(len(capacity)), where=capacity > 0)[
-            space.component
-        ]
+        units = np.divide(capacity, self.shares, np.ones(len(capacity)), where=capacity > 0)
+        self.units = units[space.component]
         """Heads for each unit of mass, (d,)."""
         self.overdraft = model.allowances * (np.take(extent.penalties, budgets) > 0)
         self.budget_units = (model.allowances + self.overdraft) / self.purse
@@ -52,11 +51,8 @@ class Embedding:
 
     def embedded(self, point: Any) -> Any:
         """One point, or in NumPy many. If it holds only masses, every budget is whole."""
-        xp, d, whole = (
-            jnp if isinstance(point, Array) else np,
-            self.model.size,
-            self.model.allowances,
-        )
+        xp, d = jnp if isinstance(point, Array) else np, self.model.size
+        whole = self.model.allowances
         left = point[..., d:] if point.shape[-1] > d else np.tile(whole, (*point.shape[:-1], 1))
         x, left = point[..., :d] / self.units, (left + self.overdraft) / self.budget_units
         reservoirs = self.shares[self.blocks] - x @ self.members.T
@@ -95,7 +91,7 @@ class Embedding:
             domain=self._domain,
             may_be_infinite=model.may_be_infinite,
             floor=_FLOOR,
-            kinks=lambda: self._padded(model.kink_planes),
+            kinks=lambda: self.padded(model.kink_planes),
             constraints=Constraints(*(tuple([x] * rows) for x in ("", "", "resource", "<="))),
             constraint_sides=lambda t, x, u: (y := guard.limits(t, *self.split(x), u), 0 * y),
         )
@@ -153,16 +149,15 @@ class Embedding:
     def _domain(self, x: Array) -> Array:
         (m, left), extent = self.split(x), self.extent
         totals = self.members @ m
-        inside = (totals >= np.take(extent.lowest, self.blocks) * (1 - 1e-9)) & (
-            totals <= np.take(extent.highest, self.blocks) * (1 + 1e-9)
-        )
+        nearest = totals.clip(*(np.take(x, self.blocks) for x in (extent.lowest, extent.highest)))
+        inside = jnp.abs(totals - nearest) <= 1e-9 * totals
         stated = self.model.domain(m) if self.model.domain else True
         return inside.all() & (left >= 0).all() & self.guard.may_start(m) & stated
 
     def _per_mass(self, costs: Array) -> Array:
         return jnp.pad(costs * self.units, (0, self.size - self.model.size))
 
-    def _padded(self, rows: np.ndarray) -> np.ndarray:
+    def padded(self, rows: np.ndarray) -> np.ndarray:
         return np.pad(rows, ((0, 0), (0, self.size - self.model.size)))
 
 
@@ -222,14 +217,14 @@ class _Closed(Model):
         space = _Space(self.graph, self.initial, self.domain)
         space.embedding = embedding = self.embedding
         slopes = embedding.guard.slopes() * embedding.units
-        space.resolution = np.maximum(embedding._padded(slopes[None])[0], 1)
+        space.resolution = np.maximum(embedding.padded(slopes[None])[0], 1)
         if len(embedding.guard.caps):  # redrawn laws would mostly be those far from the caps
             space.redraws = 0
         return space
 
     @cached_property
     def growing_sets(self) -> np.ndarray:
-        return self.embedding._padded(self.embedding.model.growing_sets)
+        return self.embedding.padded(self.embedding.model.growing_sets)
 
     def leaving(self, t: Array, m: Array, u: Array, rates: Array) -> Array:
         nearing = self.embedding.guard.nearing(t, *self.embedding.split(m), u)

@@ -13,6 +13,8 @@ from mfcp_compiler.planning.shooting import Shooting
 
 KEPT = 1e-7
 """The share of a bound by which a row may be broken in a flow that keeps it."""
+ROUGHLY_KEPT = 1e-5
+"""The most that is put down to a rough search, or to rounding in a start."""
 _MOST_NUMBERS = 2**25
 """In the Hessians of all steps."""
 _MOST_STEPS = 40_000
@@ -35,8 +37,19 @@ class Optimum:
         return self.solved.iterate.point
 
     @property
+    def value(self) -> float:
+        """`limit`, in the problem's own unit."""
+        return self.limit * self.barrier.units.cost
+
+    @property
+    def size(self) -> float:
+        """Of the cost's parts, but never 0, nor a constant far above what decisions change."""
+        whole = np.abs(self.solved.values.terms).sum()
+        return float(np.clip(whole / self.barrier.units.cost, 1e-4, 10))
+
+    @property
     def is_feasible(self) -> bool:
-        return bool(self.excess.max(initial=0) <= KEPT + self.solved.gap / 100)
+        return bool(self.excess.max(initial=0) <= KEPT + min(self.solved.gap / 100, ROUGHLY_KEPT))
 
     @property
     def excess(self) -> np.ndarray:
@@ -98,11 +111,8 @@ class Optimum:
     @cached_property
     def caution(self) -> np.ndarray:
         """What each step pays for rows that bound a constraint from above."""
-        problem, rows = self.problem, self.solved.values.rows
-        always = len(problem.model.constraints.rows("cap", "resource"))
-        cubics, prices = (
-            x[:, : 4 * always].reshape(len(x), 4, always) for x in (rows, self.multipliers)
-        )
+        problem = self.problem
+        cubics, prices = problem.cubics(self.solved.values.rows), problem.cubics(self.multipliers)
         level = cubics.mean(axis=1, keepdims=True)
         if problem.decisions is not None:
             s = np.linspace(0, 1, 33)[:, None]
@@ -155,10 +165,15 @@ def most_steps(width: int) -> int:
     return min(_MOST_STEPS, _MOST_NUMBERS // width**2)
 
 
-def first_optimum(problem: Shooting, point: np.ndarray, units: Units, gaps: Gaps) -> Optimum:
-    """From a flow, with the barrier going from the first of `gaps` down to the second."""
+def unsolved(problem: Shooting, point: np.ndarray, units: Units, gap: float) -> Optimum:
+    """A flow that a search starts from, with this barrier."""
     barrier = Barrier(problem, units)
-    return _steadied(barrier, barrier.started(point, gaps.first), gaps)
+    iterate, flat = barrier.started(point, gap), 0 * point[:, barrier.n :]
+    return Optimum(barrier, Solved(iterate, problem.values(point), flat, gap, False, []))
+
+
+def optimised(start: Optimum, gaps: Gaps) -> Optimum:
+    return _steadied(start.barrier, start.solved.iterate, gaps)
 
 
 def refined(old: Optimum, pieces: np.ndarray, gaps: Gaps, **changes: object) -> Optimum:
@@ -171,7 +186,7 @@ def refined(old: Optimum, pieces: np.ndarray, gaps: Gaps, **changes: object) -> 
 
 def pieces_for(losses: np.ndarray, total: float, order: int = 2) -> np.ndarray:
     """The fewest that bring the losses down to `total`, if they fall with this power of a step."""
-    need = losses ** (1 / (order + 1))
+    need, total = (losses + 1e-300) ** (1 / (order + 1)), total + 1e-300
     return np.ceil(need * (need.sum() / total) ** (1 / order) - 0.2).clip(1, 8).astype(int)
 
 

@@ -73,6 +73,11 @@ class Barrier:
     def multipliers(self, duals: np.ndarray) -> np.ndarray:
         return (self.parts(duals)[2] + self.least) * self.problem.counted
 
+    def output_weights(self, iterate: PrimalDual) -> np.ndarray:
+        """Of each step's state, cost and rows in the Lagrangian."""
+        cost = np.full((len(iterate.point), 1), 1 / self.units.cost)
+        return np.hstack([iterate.costates, cost, self.multipliers(iterate.duals)])
+
     def rows(self, values: Step) -> np.ndarray:
         return np.where(self.problem.counted, values.rows, self.idle)
 

@@ -2,18 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 import numpy as np
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning import adaptation, mesh
-from mfcp_compiler.planning.adaptation import KEPT, Optimum, first_optimum, pieces_for, refined
+from mfcp_compiler.planning.adaptation import (
+    Optimum,
+    optimised,
+    pieces_for,
+    refined,
+    unsolved,
+)
 from mfcp_compiler.planning.barrier import Units
 from mfcp_compiler.planning.guesses import inner_controls, no_finite_cost
 from mfcp_compiler.planning.interior_point import Gaps
+from mfcp_compiler.planning.listing import listed, plan_of
 from mfcp_compiler.planning.result import Guess, Plan
-from mfcp_compiler.planning.runge_kutta import TRACE
 from mfcp_compiler.planning.shooting import Shooting, Step, free_controls, state_size
 from mfcp_compiler.planning.watch import STOPS, Watch
 
@@ -21,13 +28,11 @@ MOST_WIDTH = 600
 """States and free controls together."""
 _CELLS = 32
 _LEVELS = 8
+_value = attrgetter("value")
 _COLD, _WARM, _COARSE = 0.1, 1e-3, 3e-5
 """The barrier at a plain start and at a guess, and where local optima are compared."""
 _BLURS = 3e-2, 1 / 30
 """Of a kink or a step in m: on the first mesh, and from each mesh to the next."""
-_LISTED = 1e-3
-"""The share of the cost that holding controls within a resource may add, if there is room."""
-_SNAP = 1e-8
 
 
 @dataclass
@@ -49,40 +54,42 @@ class ConstrainedSearch:
                 f"with constraints or `every`, a plan takes at most {MOST_WIDTH} states and "
                 f"controls together, and this problem has {width:,}."
             )
+        stopped = ""
         try:
             self._search(guess, starts)
-            limit, error = self._limit()
-            return self._conclusion(self._listed() if lists else self.found[-1], limit, error)
+            shown = listed(self.found[-1], self.tolerance) if lists else self.found[-1]
         except STOPS as stop:
-            if watch is None:
+            if watch is None or not self.found:
                 raise
-            why = watch.why(stop)
-        if not self.found:
-            raise ProblemError(f"no plan was found before {why.removeprefix('it was ')}.")
-        return self._conclusion(self.found[-1], *self._limit(), why)
+            stopped, watch.seconds, shown = watch.why(stop), None, self.found[-1]
+            shown = listed(shown, 1e-3, in_haste=True) if shown.solved.converged else shown
+        best, unit = self.found[-1], shown.barrier.units.cost
+        error = _error(self.found) * unit if self.found[1:] else _doubt(best)
+        plan = plan_of(best, shown, error if best.solved.path else np.inf, self.tolerance, stopped)
+        return replace(plan, other_costs=tuple(self.others))
 
     def _search(self, guess: Guess | None, starts: int) -> None:
         """From each start on a coarse mesh. Then those that may prove best are refined."""
         rivals: list[Optimum] = []
         for problem, point, units, gap in self._starts(guess, starts):
-            rivals.append(
-                first_optimum(problem, point, units, Gaps(gap, max(_COARSE, self.tolerance / 3)))
-            )
+            start = unsolved(problem, point, units, gap)
+            self.found = self.found or [start]
+            rivals.append(optimised(start, Gaps(gap, max(_COARSE, self.tolerance / 3))))
             self.found = [min(rivals, key=_value)]
         distinct = _distinct(sorted(rivals, key=_value))
         best = distinct[0]
-        reach = _value(best) + 3 * _doubt(best)
-        contenders = [x for x in distinct if _value(x) - 3 * _doubt(x) <= reach]
+        reach = best.value + 3 * _doubt(best)
+        contenders = [x for x in distinct if x.value - 3 * _doubt(x) <= reach]
         contenders = contenders[: 3 if best.is_feasible else 1]
         finished: list[list[Optimum]] = []
         for rival in contenders:
             self.found = [rival] if not finished else self.found
             finished.append(self._refine([rival] if finished else self.found))
-            self.found = min(finished, key=lambda levels: _value(levels[-1]))
+            self.found = min(finished, key=lambda levels: levels[-1].value)
         ends = [*(x[-1] for x in finished), *(x for x in distinct if x not in contenders)]
         kept = _distinct(sorted(ends, key=_value))
         usable = (x for x in kept if x.is_feasible and x.solved.converged)
-        self.others = [_value(x) for x in usable if _value(x) > _value(kept[0]) + 3 * _doubt(x)]
+        self.others = [x.value for x in usable if x.value > kept[0].value + 3 * _doubt(x)]
 
     def _starts(self, guess: Guess | None, count: int) -> Iterator[tuple]:
         """The arguments of each first search. All have one unit of cost, so that they compare."""
@@ -99,10 +106,8 @@ class ConstrainedSearch:
         if not flows:
             raise no_finite_cost(model, self.t, self.m)
         terms = [flow[2].terms for flow in flows]
-        whole, spread = (
-            np.median([np.abs(x).sum() for x in terms]),
-            np.ptp([x.sum() for x in terms]),
-        )
+        whole = np.median([np.abs(x).sum() for x in terms])
+        spread = np.ptp([x.sum() for x in terms])
         cost = float(min(whole, 100 * spread if spread > 1e-9 * whole else whole)) or 1.0
         for own, point, values, centre, gap in flows[: count + (guess is not None)]:
             sizes = np.abs(values.state).max(axis=0)
@@ -153,155 +158,23 @@ class ConstrainedSearch:
         """Until two meshes agree. While it is infeasible, they need agree only roughly."""
         for _ in range(_LEVELS):
             old = levels[-1]
-            wanted = self.tolerance * _size(old) if old.is_feasible else abs(old.limit) / 20
+            wanted = self.tolerance * old.size if old.is_feasible else abs(old.limit) / 20
             if len(levels) > 1 and _error(levels) <= wanted:
                 break
             total = old.losses.sum()
-            pieces = pieces_for(
-                old.losses + 1e-300, min(max(total / 40, wanted / 2), total / 4) + 1e-300
-            )
+            pieces = pieces_for(old.losses, min(max(total / 40, wanted / 2), total / 4))
             if pieces.sum() > adaptation.most_steps(old.point.shape[1]):
                 break
-            least = max(self.tolerance * _size(old) / 10, total / 300 * old.is_feasible)
+            least = max(self.tolerance * old.size / 10, total / 300 * old.is_feasible)
             blur = old.problem.blur and old.problem.blur * _BLURS[1]
             first = max(3 * (total + np.abs(old.caution).sum()), 10 * least)
             levels.append(refined(old, pieces, Gaps(first, least), blur=blur))
         return levels
 
-    def _limit(self) -> tuple[float, float]:
-        best = self.found[-1]
-        error = _error(self.found) if self.found[1:] else _doubt(best) / best.barrier.units.cost
-        return _value(best), error * best.barrier.units.cost
-
-    def _listed(self) -> Optimum:
-        """The best flow again, with held controls that keep each constraint at every time."""
-        best, model = self.found[-1], self.model
-        least, pieces = self.tolerance * _size(best) / 10, np.ones(len(best.point), int)
-        resources = model.constraints.rows("resource")
-        if best.problem.averaged and not model.constraints.equal[resources].all():
-            strict = replace(best.problem, averaged=False, offsets=None).values(best.point).rows
-            always = len(model.constraints.rows("cap", "resource"))
-            cubics, prices = (
-                x[:, : 4 * always].reshape(-1, 4, always) for x in (strict, best.multipliers)
-            )
-            waste = np.sum(np.abs(prices.sum(1)) * (cubics.max(1) - cubics.mean(1)), axis=1)
-            room = min(1000, 10**6 // best.point.shape[1] ** 2)
-            extra = pieces_for(waste + 1e-300, _LISTED * _size(best), order=1) - 1
-            pieces += (extra * min(1, room / max(extra.sum(), 1)) + 0.5).astype(int)
-            gap = max(waste.sum() / 10, 10 * least)
-            best = refined(best, pieces, Gaps(gap, least, exact=True), averaged=False)
-        for _ in range(3):
-            if (
-                not best.is_feasible
-                or self._violations(self._followed(best)[1]).max(
-                    initial=0, where=~model.constraints.equal
-                )
-                < 3 * KEPT
-            ):
-                break
-            best = refined(best, np.ones(len(best.point), int), Gaps(least, least, exact=True))
-        return best
-
-    def _followed(self, best: Optimum) -> tuple:
-        """The controls, set on the bounds that they are next to, and their flow in short steps."""
-        barrier, point = best.barrier, best.point.copy()
-        free = point[:, barrier.n :]
-        for bound in (barrier.lower, barrier.upper):
-            free[:] = np.where(np.abs(free - bound) < _SNAP * barrier.width, bound, free)
-        ratio = np.nan_to_num(best.solved.values.error_ratio, nan=1)
-        pieces = np.ceil(16 * ratio).clip(3, 32).astype(int)
-        fine = replace(adaptation.split(best.problem, pieces), blur=None)
-        return free, fine.values(point.repeat(pieces, axis=0), chained=True), np.cumsum(pieces) - 1
-
-    def _violations(self, flow: Step) -> np.ndarray:
-        if not len(self.model.constraints):
-            return np.zeros(0)
-        left, bound = np.concatenate(flow.sides).swapaxes(0, 1)
-        return self.model.constraints.violations(left, bound, self.model.constraint_sizes / 100)
-
-    def _conclusion(self, best: Optimum, cost: float, error: float, stopped: str = "") -> Plan:
-        model, d, constraints = self.model, self.model.size, self.model.constraints
-        (free, flow, ends), unit = self._followed(best), best.barrier.units.cost
-        violations, terms = self._violations(flow), flow.terms.sum(axis=0)
-        feasible = violations.max(initial=0) < 10 * KEPT or (best.is_feasible and not stopped)
-        converged = best.solved.converged and self.found[-1].solved.converged
-        settled = bool(converged and not stopped and error <= self.tolerance * _size(best) * unit)
-        reason = f"the cost settled on a mesh of {len(free)} cells"
-        if stopped or not converged:
-            cost, error = terms.sum(), max(error, abs(terms.sum() - cost)) if feasible else np.inf
-            reason = (
-                f"the cost did not settle: {stopped or 'the search stalled, as it may at a kink'}"
-            )
-        elif not settled:
-            reason = (
-                f"the cost had not settled to {self.tolerance:g} on a mesh of {len(free)} cells"
-            )
-        if not feasible:
-            worst = int(np.nan_to_num(violations, nan=np.inf).argmax())
-            missed = f"the constraint '{constraints.labels[worst]}'"
-            least = f"the least violation found is {violations[worst]:.3g} of its bound"
-            reason = (
-                f"no flow keeps {missed}: {least}"
-                if converged and not stopped
-                else f"{reason}, before {missed} was kept: {least}"
-            )
-            cost, error, settled = np.inf, np.inf, False
-        states = np.vstack([best.point[:1, : best.barrier.n], flow.state[ends]])
-        controls = np.tile(model.lower.ravel().astype(float), (len(free), 1))
-        controls[:, free_controls(model)] = free
-        prices = self._prices(self.found[-1]) if feasible else np.full(len(constraints), np.nan)
-        plan = Plan(
-            float(cost),
-            float(error),
-            settled,
-            reason,
-            best.problem.nodes,
-            np.where(states[:, :d] > TRACE**0.8, states[:, :d], 0),
-            controls.reshape(len(free), *model.lower.shape),
-            tuple(self.others),
-            paid=float(terms.sum()),
-            feasible=bool(feasible),
-            constraints=constraints.summary(violations, prices),
-            left=model.allowances[None] - states[:, d:] if len(model.allowances) else None,
-            model=model,
-        )
-        return plan.completed(terms, unit * _costates(best)[:, :d])
-
-    def _prices(self, best: Optimum) -> np.ndarray:
-        """A constraint that is far from binding has none, though the barrier leaves it a trace."""
-        count, counted = len(self.model.constraints), best.problem.counted
-        if not count:
-            return np.zeros(0)
-        binds = counted & (best.solved.values.rows > -1e-2)
-        shares = np.bincount(best.problem.constraint_of, (best.multipliers * binds).sum(0), count)
-        shares[np.abs(shares) < 10 * best.solved.gap] = 0
-        return shares * best.barrier.units.cost / self.model.constraint_sizes
-
-
-def _costates(best: Optimum) -> np.ndarray:
-    """At every node. The last holds the slope of what is paid and priced at T."""
-    iterate, n = best.solved.iterate, best.barrier.n
-    cost = np.full((len(best.point), 1), 1 / best.barrier.units.cost)
-    weights = np.hstack([iterate.costates, cost, best.multipliers])
-    before = (weights[:, None] @ best.problem.derivatives(best.point, weights)[0])[:, 0, :n]
-    lengths = np.diff(best.problem.nodes)
-    last = before[-1] + (before[-1] - before[-2]) * min(1, lengths[-1] / lengths[-2])
-    return np.vstack([before, last])
-
-
-def _value(optimum: Optimum) -> float:
-    return optimum.limit * optimum.barrier.units.cost
-
 
 def _doubt(optimum: Optimum) -> float:
     """Of the value on a mesh that has not been compared with a finer one."""
     return (10 * optimum.losses.sum() + optimum.solved.gap) * optimum.barrier.units.cost
-
-
-def _size(optimum: Optimum) -> float:
-    """Of the cost's parts, but no constant that is far above what decisions change, and not 0."""
-    whole = np.abs(optimum.solved.values.terms).sum()
-    return float(np.clip(whole / optimum.barrier.units.cost, 1e-4, 10))
 
 
 def _error(levels: list[Optimum]) -> float:

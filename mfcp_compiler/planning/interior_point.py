@@ -13,6 +13,7 @@ from mfcp_compiler.planning.shooting import Step
 from mfcp_compiler.planning.watch import report
 
 _BOLD = 4
+"""How many times as far as the nearest bound a step is first tried."""
 STIFF, _UNSTABLE = 2.0, 2.7
 """The step-error ratios at which the mesh must be refined, and a trial is not believed."""
 
@@ -61,9 +62,9 @@ def solve(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, steps: int) -> Solv
     most = 10 * max(barrier.merits(iterate, values, gap)[0], 0.3)
     for _ in range(steps):
         report(values.terms.sum(), len(iterate.point))
-        cost = np.full((len(iterate.point), 1), 1 / barrier.units.cost)
-        weights = np.hstack([iterate.costates, cost, barrier.multipliers(iterate.duals)])
+        weights = barrier.output_weights(iterate)
         jacobian, hessian = problem.derivatives(iterate.point, weights)
+        curvature = np.einsum("kii->ki", hessian)[:, n:]
         newton = _direction(barrier, iterate, values, jacobian, hessian, gap, shift)
         scale = 1 + PENALTY * barrier.parts(iterate.slacks)[3].sum()
         close = newton is not None and newton.distance <= 3 * gap + 1e-12 * scale
@@ -76,23 +77,18 @@ def solve(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, steps: int) -> Solv
             values = problem.values(iterate.point)
             continue
         (iterate, values, length), shift = found, newton.shift
-        curvature = np.einsum("kii->ki", hessian)[:, n:]
         if values.error_ratio.max() > STIFF:
             break
         if close and length > 0.9:
             path.append(Centred(gap, iterate, values.terms.sum() / barrier.units.cost))
-            priced = (
-                abs(barrier.parts(newton.move.duals)[2].sum())
-                <= 30 * gap + 1e-3 * np.abs(weights[:, n + 1 :]).sum()
-            )
+            prices, change = np.abs(weights[:, n + 1 :]), barrier.parts(newton.move.duals)[2]
+            priced = abs(change.sum()) <= 30 * gap + 1e-3 * prices.sum()
             exact = not gaps.exact or barrier.holds(iterate, values)
             if gap <= gaps.last * scale * 1.01 and priced and exact:
                 return Solved(iterate, values, curvature, gap, True, path)
-            gap, passed = (
-                max(gaps.last * scale, gap * np.clip((gap / scale) ** 0.3, 0.05, 0.15)),
-                [],
-            )
-    return Solved(iterate, values, np.einsum("kii->ki", hessian)[:, n:], gap, False, path)
+            gap = max(gaps.last * scale, gap * np.clip((gap / scale) ** 0.3, 0.05, 0.15))
+            passed = []
+    return Solved(iterate, values, curvature, gap, False, path)
 
 
 def _direction(

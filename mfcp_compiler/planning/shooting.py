@@ -91,6 +91,11 @@ class Shooting:
         counted[-1, ~(is_cap | is_resource)] = True
         return counted
 
+    def cubics(self, rows: np.ndarray) -> np.ndarray:
+        """Of one number for each row, those of the constraints at all times, (steps, 4, n)."""
+        always = len(self.model.constraints.rows("cap", "resource"))
+        return rows[:, : 4 * always].reshape(len(rows), 4, always)
+
     def values(self, point: np.ndarray, *, chained: bool = False) -> Step:
         """`chained` takes each step from where the last one ended."""
         found = self._raw(self._times, point, chained)

@@ -10,7 +10,7 @@ from mfcp_compiler.flow.keeping import worst_violation
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.plan import Effort, Plan, plan
-from mfcp_compiler.verify.feedback import Embedded, Learned, follow_learned
+from mfcp_compiler.verify.feedback import Learned, follow_learned
 
 KEPT = 1e-3
 """The share of its bound by which a feedback may miss a cap or a target."""
@@ -20,8 +20,6 @@ def broken_constraints(
     model: Model, learned: Learned, t: np.ndarray, points: np.ndarray
 ) -> list[str]:
     """For each point, in words, the constraint that the feedback breaks most from there, if any."""
-    if not (isinstance(learned, Embedded) and any(learned.embedding.extent.penalties)):
-        return [""] * len(t)
     flows = on_threads(partial(follow_learned, model, learned, tolerance=1e-7), t, points)
     worst = (worst_violation(flow.constraints) for flow in flows)
     return [f"'{name}' by {x:.2g} of its bound" * (not x <= KEPT) for name, x in worst]

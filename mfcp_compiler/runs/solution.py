@@ -23,7 +23,7 @@ from mfcp_compiler.model import Model, use_float64
 from mfcp_compiler.model.batches import in_batches, on_threads
 from mfcp_compiler.model.given import points_of
 from mfcp_compiler.planning.result import Plan
-from mfcp_compiler.runs.answers import broken_constraints, no_value, polish
+from mfcp_compiler.runs.answers import KEPT, broken_constraints, no_value, polish
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
 from mfcp_compiler.runs.migration import checkpoint_of
@@ -87,7 +87,9 @@ class Solution:
             values = np.array([x.cost if x.feasible else np.nan for x in plans])
         else:
             values = np.atleast_1d(self._evaluate(_value, t, m, left))
-            broken = broken_constraints(self.model, self.network, times, points)
+            broken = [""] * len(times)
+            if self._may_break:
+                broken = broken_constraints(self.model, self.network, times, points)
             if single and broken[0]:
                 raise no_value(self.model, times[0], points[0], broken[0])
             values[np.array(broken, bool)] = np.nan
@@ -122,6 +124,15 @@ class Solution:
     def __repr__(self) -> str:
         measured = self.verdict or "Its error has not been measured."
         return f"Solution of {self.model.size} states, {self.checkpoint.steps} steps.\n{measured}"
+
+    @property
+    def _may_break(self) -> bool:
+        """Resources, and budgets that can be stopped, are kept unless the verdict saw otherwise."""
+        if not len(self.model.constraints):
+            return False
+        if not self.verdict or (self.embedding and any(self.embedding.extent.penalties)):
+            return True
+        return bool(self.verdict.left_out or (self.verdict.violation or 0) > KEPT)
 
     def _points(self, t: ArrayLike, m: Law, left: Left) -> tuple[np.ndarray, np.ndarray, bool]:
         """As a batch, with what is left after each law, and whether one point was given."""

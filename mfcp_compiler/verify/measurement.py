@@ -88,7 +88,9 @@ def verify(
     t, m, own = trials.t, trials.m, [own_flow(model, learned, flow) for flow in trials.flows]
     paid, violations = _outcomes(own)
     breaks = violations > accept / 10
-    weight = _chosen(trials.gaps(sampled) + breaks, sampled, budget.plans)
+    # The less a flow breaks a constraint, the likelier it is that another would keep it.
+    suspicion = np.where(breaks, accept / (violations + 1e-300), trials.gaps(sampled))
+    weight = _chosen(suspicion, sampled, budget.plans)
     best, idle = paid.copy(), np.full(len(paid), np.nan)
     if np.isfinite(paid).all():
         chosen = np.flatnonzero(weight)
@@ -102,14 +104,16 @@ def verify(
     kept = np.where(weight > 0, best != np.inf, ~breaks)  # elsewhere V may have no value
     kept[0] = True
     costs = trials.claimed, paid, best if len(model.allowances) else np.fmin(best, idle), idle
-    columns = (x[kept] for x in (t, m, *costs, weight))
-    evidence = Evidence(closed, *columns, int(kept[:sampled].sum()))  # type: ignore[call-arg,arg-type]
-    return _verdict(model, learned, evidence, violations[kept], accept, "samples")
+    t, m, claimed, paid, best, idle, weight = (x[kept] for x in (t, m, *costs, weight))
+    evidence = Evidence(closed, t, m, claimed, paid, best, idle, weight, int(kept[:sampled].sum()))
+    verdict = _verdict(model, learned, evidence, violations[kept], accept, "samples")
+    return replace(verdict, left_out=int(np.sum(~kept)))
 
 
 def _outcomes(flows: list[Flow]) -> tuple[np.ndarray, np.ndarray]:
     """What each pays, and its worst violation."""
-    return np.array([(x.cost, worst_violation(x.constraints)[1]) for x in flows]).T.reshape(2, -1)  # type: ignore[return-value]
+    worst = [worst_violation(flow.constraints)[1] for flow in flows]
+    return np.array([flow.cost for flow in flows]), np.array(worst)
 
 
 def _verdict(

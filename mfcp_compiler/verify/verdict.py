@@ -42,6 +42,8 @@ class Verdict:
     """The median of |V|. Errors are relative to |V|, or to this where it is more."""
     violation: float | None = None
     """Of the constraints, from the starts at which they can be kept. None if there are none."""
+    left_out: int = 0
+    """Starts from which the feedback breaks a constraint, and no flow is known to keep it."""
 
     @property
     def failures(self) -> list[str]:
@@ -83,6 +85,8 @@ class Verdict:
         ]
         if self.scale:
             lines.append(f"These are relative to |V|, or to {self.scale:.3g} where that is more.")
+        if self.left_out:
+            basis += f" From {self.left_out} more, no flow is known to keep the constraints."
         return "\n".join([*lines, outcome, basis])
 
 

@@ -177,3 +177,13 @@ def test_agents_take_a_shared_resource_and_no_horizon():
     keys = DRAIN | {"T": np.inf, "discount": 1, "constraints": {"pipe": "u * m[A] <= 0.5"}}
     model = mfcp.compile(mfcp.Problem(**keys, f={"A": 1}))
     assert solve_agents(model, 1).cost == pytest.approx(1 / 1.5, rel=1e-6)
+
+
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-6])
+@pytest.mark.parametrize("rates", [{"A -> B": "20 * u"}, {"B -> A": "u"}])
+def test_a_start_past_a_cap_has_no_value_however_soon_it_could_return(rates, tolerance):
+    keys = DRAIN | {"rates": rates, "f": {"all": "(u - 1)**2"}, "initial": [0.4, 0.6]}
+    model = mfcp.compile(mfcp.Problem(**keys, constraints={"c": "m[A] <= 0.5"}))
+    best = mfcp.plan(model, 0, [0.501, 0.499], tolerance=tolerance)
+    assert not best.feasible and best.cost == np.inf
+    assert best.constraints["c"]["violation"] == pytest.approx(2e-3, rel=0.05)

@@ -20,6 +20,7 @@ from mfcp_compiler.model.given import points_of
 from mfcp_compiler.planning import plan as planning
 from mfcp_compiler.planning.mesh import middles
 from mfcp_compiler.planning.result import Guess, Plan, Schedule
+from mfcp_compiler.planning.tail import with_tail
 from mfcp_compiler.planning.watch import Progress, Watch
 from mfcp_compiler.runs.job import ACCEPT, require_threshold
 from mfcp_compiler.runs.solution import Law, PathLike, Solution, load_run
@@ -93,6 +94,7 @@ def plan(
     best = planning.plan(
         model, t, m, left=remaining, every=every, guess=tried, tolerance=tolerance, watch=watch
     )
+    best = replace(best, interrupted=watch.interrupted)
     if not best.feasible:
         return best
     if not best.settled and model.hamiltonian(t, m, np.zeros(model.size)) == np.inf:
@@ -101,25 +103,7 @@ def plan(
             "V may be -inf. Bound the controls, or make their cost grow."
         )
     require_no_backflow(model, middles(best.times), middles(best.laws), best.controls)
-    return _with_tail(model, best) if model.is_endless and model.is_open else best
-
-
-def _with_tail(model: Model, best: Plan) -> Plan:
-    """A population that grows leaves more beyond the cut-off than the discount alone would."""
-    half = np.searchsorted(best.times, best.times[-1] / 2) - 1
-    points = ((best.times[k], best.laws[k], best.controls[k]) for k in (half, -1))
-    early, late = (abs(float(model.field(*point).cost)) + 1e-300 for point in points)
-    decay = model.discount - np.log(late / early) / (best.times[-1] - best.times[half])
-    if decay < model.discount / 5:
-        raise ProblemError(
-            f"the population in {model.states[best.laws[-1].argmax()]} blows up: its cost grows "
-            "about as fast as it is discounted, or faster. Give a horizon, or a larger discount."
-        )
-    at_end = late * model.fading(best.times[-1]) * np.exp(-decay * (model.end - best.times[-1]))
-    if (tail := at_end / decay) < best.error:
-        return best
-    reason = "the cost did not settle: the population still grows where the flow is cut off"
-    return replace(best, error=best.error + 2 * tail, settled=False, reason=reason)
+    return with_tail(model, best) if model.is_endless and model.is_open else best
 
 
 def _guess(

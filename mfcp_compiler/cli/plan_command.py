@@ -66,7 +66,6 @@ def plan(
     """Find the optimal flow from one start, with no network. Ctrl-C gives the best so far."""
     from mfcp_compiler.cli.progress import search_status
     from mfcp_compiler.planning.plan import TOLERANCE
-    from mfcp_compiler.planning.watch import INTERRUPTED
 
     prepare_outputs(csv, plot, overwrite)
     model = compiled(source, overrides)
@@ -97,8 +96,8 @@ def plan(
     data = {name: getattr(best, name) for name in _KEYS}
     data |= {"initial": best.laws[0], "final": best.laws[-1], "costates": best.costates[0]}
     show(as_json, data, *_lines(model, best))
-    if INTERRUPTED in best.reason or not best.feasible:
-        raise Exit(130 if INTERRUPTED in best.reason else 1)
+    if best.interrupted or not best.feasible:
+        raise Exit(130 if best.interrupted else 1)
 
 
 def _lines(model: "mfcp.Model", best: "Plan") -> list[str]:

@@ -81,6 +81,7 @@ def _evaluate_point(
     solution: "mfcp.Solution", t: float, law: str | None, left: Left, polish: bool, as_json: bool
 ) -> None:
     from mfcp_compiler.model.given import points_of
+    from mfcp_compiler.runs.answers import feasible
 
     model = solution.model
     _, m, remaining = points_of(model, t, law, left)
@@ -88,9 +89,7 @@ def _evaluate_point(
     if len(remaining):
         data["left"] = dict(zip(model.constraints.budgets, remaining, strict=True))
     if polish:
-        (best,) = solution.polished(t, m, left)
-        if not best.feasible:
-            raise mfcp.Infeasible(f"V has no value at this start: {best.reason}.")
+        best = feasible(*solution.polished(t, m, left))
         data |= {"value": best.cost, "error": best.error}
     else:
         data["value"] = solution.value(t, m, left)
@@ -114,6 +113,7 @@ def _evaluate_file(
 
     from mfcp_compiler.model.columns import control_columns, point_columns
     from mfcp_compiler.model.given import points_of
+    from mfcp_compiler.runs.answers import cost_and_error
     from mfcp_compiler.tables import read_points, write_csv
     from mfcp_compiler.tables.points import read_left
 
@@ -123,11 +123,8 @@ def _evaluate_file(
         path, budgets
     )
     if polish:
-        found = [
-            (x.cost, x.error) if x.feasible else (np.nan,) * 2
-            for x in solution.polished(t, m, left)
-        ]
-        answers = dict(zip(("value", "error"), np.array(found).T, strict=True))
+        found = cost_and_error(solution.polished(t, m, left))
+        answers = dict(zip(("value", "error"), found, strict=True))
     else:
         answers = {"value": solution.value(t, m, left)}
     if as_json:

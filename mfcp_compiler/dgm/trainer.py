@@ -59,8 +59,10 @@ class Trainer:
         self.stages = {x: Stage(x, settings, self.context, self.phi) for x in self.state.optimisers}
         first, *others = (stage.operations for stage in self.stages.values())
         # Gauss-Newton gains where V is smooth, and gives up what lies beyond a seldom crossed kink.
+        # A bound that binds makes a kink too. With no horizon it diverges.
         has_kinks = model.kink_planes.size or model.cone_maps.size or len(model.constraints)
-        if others and not resumed and (others[0] > DEAREST_TRIAL * first or has_kinks):
+        is_unfit = has_kinks or model.is_endless
+        if others and not resumed and (others[0] > DEAREST_TRIAL * first or is_unfit):
             del self.state.optimisers[1:]
         if resumed:
             for name, stage in self.stages.items():

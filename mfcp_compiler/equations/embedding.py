@@ -2,10 +2,11 @@
 
 Each open block of states gains a reservoir, which its inflows leave and its outflows enter. Each
 budget gains two states, for what is left and what is spent. So a budget's multiplier is the price
-of an edge. A point of the problem itself is its masses, and then what is left of each budget.
+of an edge. Each target gains two states too, for its dial. A point of the problem itself is its
+masses, then what is left of each budget, and then the dials.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfcp_compiler.equations.dials import Dials
+from mfcp_compiler.equations.excess import excess_of
 from mfcp_compiler.equations.extent import Extent, extent_of
 from mfcp_compiler.equations.safeguard import Safeguard
 from mfcp_compiler.model import Model, SparseGraph
@@ -34,34 +37,65 @@ class Embedding:
         self.model, self.extent, self.guard = model, extent, Safeguard(model, extent)
         space, d, budgets = model.state_space, model.size, model.constraints.rows("budget")
         self.blocks = np.flatnonzero(space.is_open)
-        self.size = d + len(self.blocks) + 2 * len(budgets)
+        self.targets = model.constraints.rows("target")
+        self.dials = Dials(
+            np.array(extent.stakes), np.array(extent.bends), model.constraints.equal[self.targets]
+        )
+        first, pairs = d + len(self.blocks), len(budgets) + len(self.targets)
+        self.size = first + 2 * pairs
         capacity = np.array(extent.capacity)
         weights = (np.bincount(space.component) + space.is_open) * (capacity > 0)
         weights = weights if model.is_open else capacity
         self.purse = 2 / self.size
-        """The mass of each budget's two states."""
-        self.shares = weights / weights.sum() * (1 - self.purse * len(budgets))
+        """The mass of each pair of states."""
+        self.shares = weights / weights.sum() * (1 - self.purse * pairs)
         units = np.divide(capacity, self.shares, np.ones(len(capacity)), where=capacity > 0)
         self.units = units[space.component]
         """Heads for each unit of mass, (d,)."""
         self.overdraft = model.allowances * (np.take(extent.penalties, budgets) > 0)
         self.budget_units = (model.allowances + self.overdraft) / self.purse
         self.members = (self.blocks[:, None] == space.component[None]).astype(float)
-        self.purses = slice(d + len(self.blocks), d + len(self.blocks) + len(budgets))
+        self.purses = slice(first, first + len(budgets))
+        self.knobs = slice(self.purses.stop, first + pairs)
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether only its flow tells if the feedback keeps the constraints from a start."""
+        return bool(len(self.targets) or any(self.extent.penalties))
 
     def embedded(self, point: Any) -> Any:
-        """One point, or in NumPy many. If it holds only masses, every budget is whole."""
+        """One point, or in NumPy many. What it does not hold is as at `initial`."""
         xp, d = jnp if isinstance(point, Array) else np, self.model.size
         whole = self.model.allowances
-        left = point[..., d:] if point.shape[-1] > d else np.tile(whole, (*point.shape[:-1], 1))
+        usual = np.append(whole, self.dials.setting(np.array(self.extent.multipliers)))
+        missing = np.tile(usual[point.shape[-1] - d :], (*point.shape[:-1], 1))
+        left, dials = xp.split(xp.concatenate([point[..., d:], missing], -1), [len(whole)], -1)
         x, left = point[..., :d] / self.units, (left + self.overdraft) / self.budget_units
         reservoirs = self.shares[self.blocks] - x @ self.members.T
-        return xp.concatenate([x, reservoirs, left, self.purse - left], axis=-1)
+        pairs = xp.concatenate([left, self.purse * dials], axis=-1)
+        return xp.concatenate([x, reservoirs, pairs, self.purse - pairs], axis=-1)
 
     def split(self, x: Any) -> tuple[Any, Any]:
         """The masses and what is left of each budget, at one point or in NumPy at many."""
         m, left = x[..., : self.model.size], x[..., self.purses]
         return m * self.units, left * self.budget_units - self.overdraft
+
+    def dials_of(self, x: Any) -> Any:
+        return x[..., self.knobs] / self.purse
+
+    def turned(self, x: Any, dials: Any) -> Any:
+        """The same law, with its dials set so."""
+        xp = jnp if isinstance(x, Array) else np
+        pairs = xp.concatenate([x[self.purses], self.purse * dials])
+        return xp.concatenate([x[: self.purses.start], pairs, self.purse - pairs])
+
+    def unit(self, x: Any) -> Any:
+        """Of the closed problem's costs, in the problem's own."""
+        return self.dials.unit(self.dials_of(x)) if len(self.dials) else 1.0
+
+    def misses(self, x: Array) -> Array:
+        """The excess of each target, as a share of its size."""
+        return excess_of(self.model, self.targets, self.model.end, self.split(x)[0])
 
     def runs_dry(self, x: np.ndarray) -> bool:
         reservoirs = x[:, self.model.size : self.purses.start]
@@ -69,7 +103,8 @@ class Embedding:
 
     @cached_property
     def closed(self) -> Model:
-        model, guard, names = self.model, self.guard, self.model.constraints.budgets
+        model, guard = self.model, self.guard
+        names = [*model.constraints.budgets, *(model.constraints.labels[k] for k in self.targets)]
         extra = [f"outside {k}" for k in self.blocks]
         extra += [f"{side}[{name}]" for side in ("left", "spent") for name in names]
         rows = len(model.constraints.rows("resource")) + guard.count
@@ -104,7 +139,7 @@ class Embedding:
         inner = np.minimum(graph.source, graph.target)
         reservoir = d + np.searchsorted(self.blocks, self.model.state_space.component[inner])
         source, target = (np.where(x == d, reservoir, x) for x in (graph.source, graph.target))
-        purses = np.arange(self.size)[self.purses]
+        purses = np.arange(self.purses.start, self.knobs.stop)
         return SparseGraph(
             self.size, np.append(source, purses), np.append(target, purses + len(purses))
         )
@@ -126,23 +161,25 @@ class Embedding:
             rates = rates.at[inflows].set(rates[inflows] / heads)
         spending = model.sides(t, m, u)[0][model.constraints.rows("budget")] / self.budget_units
         least = self.purse * np.where(self.overdraft > 0, DRY, 1e-12)
-        return jnp.append(rates, spending / jnp.maximum(x[self.purses], least))
+        return jnp.hstack([rates, spending / jnp.maximum(x[self.purses], least), 0 * x[self.knobs]])
 
     def _running_costs(self, t: Array, x: Array, u: Array) -> dict[str, Array]:
         m = self.split(x)[0]
         costs = {k: self._per_mass(cost) for k, cost in self.model.running_costs(t, m, u).items()}
         if len(self.model.constraints.rows("cap")):
             costs[PENALTY] = jnp.full_like(x, self.guard.running_penalty(t, m, u))
-        return costs
+        return {name: cost / self.unit(x) for name, cost in costs.items()}
 
     def _terminal_costs(self, x: Array) -> Array:
         m, left = self.split(x)
-        return self._per_mass(self.model.terminal_costs(m)) + self.guard.final_penalty(m, left)
+        more = self.dials.cost(self.dials_of(x), self.misses(x)) + self.guard.final_penalty(left)
+        return (self._per_mass(self.model.terminal_costs(m)) + more) / self.unit(x)
 
     def _maximiser(self, t: Array, x: Array, z: Array) -> Array:
         graph, prices = self.model.graph, z.ravel()[:0]
         if self.size > self.model.size:
-            z, prices = jnp.split(z, [len(graph.source)])
+            ends = len(graph.source) + np.array([0, len(self.budget_units)])
+            z, prices, _ = jnp.split(z * self.unit(x), ends)
             z, prices = graph.unlisted(z / self._edge_units), prices / self.budget_units
         return self.guard.kept(t, *self.split(x), z, prices)
 
@@ -165,8 +202,7 @@ def embedding_of(model: Model) -> Embedding | None:
     """None for a closed problem with no constraints but resources, which is trained as it is."""
     if not (model.is_open or len(model.constraints.rows("cap", "budget", "target"))):
         return None
-    extent = extent_of(model)
-    return Embedding(model, replace(extent, lags=Safeguard(model, extent).lags()))
+    return Embedding(model, extent_of(model))
 
 
 class _Space(StateSpace):
@@ -205,7 +241,8 @@ class _Space(StateSpace):
         )
         allowed = embedding.model.allowances[None]
         left = allowed * rng.uniform(-0.1, 1.2, (n, allowed.size)).clip(0, 1)
-        return embedding.embedded(np.hstack([m, left]))
+        dials = rng.uniform(-0.05, 1.05, (n, len(embedding.dials))).clip(0, 1)
+        return embedding.embedded(np.hstack([m, left, dials]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -218,7 +255,7 @@ class _Closed(Model):
         space.embedding = embedding = self.embedding
         slopes = embedding.guard.slopes() * embedding.units
         space.resolution = np.maximum(embedding.padded(slopes[None])[0], 1)
-        if len(embedding.guard.caps):  # redrawn laws would mostly be those far from the caps
+        if len(embedding.guard.caps) or embedding.extent.lasting:  # else few lie near the bound
             space.redraws = 0
         return space
 

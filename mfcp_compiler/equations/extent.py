@@ -1,6 +1,7 @@
 """What training must settle about an open or constrained problem, read off a rough plan."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,9 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from mfcp_compiler.equations.excess import Probes, excess_of, lags, lasting_targets
 from mfcp_compiler.errors import Infeasible, ProblemError
-from mfcp_compiler.flow.follow import follow
+from mfcp_compiler.flow.follow import Flow, follow
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning.plan import Effort, Plan, plan
 
@@ -19,6 +21,7 @@ URGENCY = 40
 """How many times faster than the law moves a feedback may close in on a cap or a budget's end."""
 DETERRENT = 2
 """A penalty, over what breaking the constraint would save from `initial`."""
+BEND = 0.07
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,23 @@ class Extent:
     penalties: list[float]
     """For each share of its size by which a constraint is broken.
 
-    It is 0 for a resource, and for a budget whose spending can always be stopped.
+    It is 0 for a resource, a target, and a budget whose spending can always be stopped.
     """
     lags: list[int]
     """For each cap, how many of its derivatives in time hold no control."""
+    stakes: list[float] = field(default_factory=list)
+    multipliers: list[float] = field(default_factory=list)
+    """For each target, the middle of the multipliers that are trained, and that at `initial`."""
+    bends: list[float] = field(default_factory=list)
+    """For each target, the miss over which the slope of its cost changes."""
+    lasting: list[int] = field(default_factory=list)
+    """The targets whose excess never falls, so that every start must keep them."""
 
 
 def extent_of(model: Model) -> Extent:
-    constraints = model.constraints
-    stoppable = _stoppable(model)
-    best = plan(model, tolerance=1e-3, effort=replace(Effort.full(model), guesses=2, lists=False))
+    constraints, probes = model.constraints, Probes.of(model)
+    stoppable, targets = _stoppable(model, probes), constraints.rows("target")
+    best = plan(model, tolerance=1e-3, effort=Effort.for_the_cost(model, guesses=2))
     if not best.feasible:
         raise Infeasible(f"from `initial`, {best.reason}.")
     cost = sum(map(abs, best.terms.values())) or 1.0
@@ -54,11 +64,47 @@ def extent_of(model: Model) -> Extent:
     rows = {
         k: y for name, x in best.constraints.items() for k, y in x.get("members", {name: x}).items()
     }
-    prices = np.array([abs(rows[label]["price"]) for label in constraints.labels])
-    stakes = np.maximum(prices * model.constraint_sizes, cost) if len(prices) else prices
-    stakes[np.append(constraints.rows("resource"), constraints.rows("budget")[stoppable])] = 0
-    urgency = float(min(URGENCY * speed, 2000 / model.end))
-    return Extent(*_masses(model, best), urgency, cost, (DETERRENT * stakes).tolist(), [])
+    prices = np.array([rows[label]["price"] for label in constraints.labels])
+    prices *= model.constraint_sizes
+    penalties = DETERRENT * np.maximum(np.abs(prices), cost)
+    penalties[constraints.rows("resource", "target")] = 0
+    penalties[constraints.rows("budget")[stoppable]] = 0
+    stakes = np.maximum(np.abs(prices[targets]), _chords(model, best, cost) / 20)
+    fading = model.fading(model.end)  # a terminal cost is discounted, and a price already is
+    return Extent(
+        *_masses(model, best),
+        float(min(URGENCY * speed, 2000 / model.end)),
+        cost,
+        penalties.tolist(),
+        lags(model, probes),
+        (stakes / fading).tolist(),
+        (prices[targets] / fading).tolist(),
+        _bends(model, best).tolist(),
+        lasting_targets(model, probes),
+    )
+
+
+def _bends(model: Model, best: Plan) -> np.ndarray:
+    """A network cannot resolve a bend that spans less than some per cents of the mass."""
+    if not len(targets := model.constraints.rows("target")):
+        return np.zeros(0)
+    slopes = jax.jit(jax.jacfwd(partial(excess_of, model, targets, model.end)))(best.laws[-1])
+    steepest = np.nan_to_num(np.abs(slopes), posinf=0).max(axis=1)
+    return np.maximum(BEND * best.laws.sum(axis=1).max() * steepest, BEND)
+
+
+def _chords(model: Model, best: Plan, cost: float) -> np.ndarray:
+    """For each target, the spread of the costs over that of its excess, among a few flows."""
+    if not len(targets := model.constraints.rows("target")):
+        return np.zeros(0)
+    held = (model.control_set.sample(share) + 0 * best.controls for share in (0.1, 0.5, 0.9))
+    flows = [
+        follow(model, Partial(_held, best.times, u), 0, model.initial, tolerance=1e-4) for u in held
+    ]
+    kept: list[Plan | Flow] = [best, *(flow for flow in flows if np.isfinite(flow.cost))]
+    excess = jax.jit(partial(excess_of, model, targets, model.end))
+    spread = np.ptp([excess(flow.laws[-1]) for flow in kept], axis=0)
+    return max(np.ptp([flow.cost for flow in kept]), cost) / np.maximum(spread, 0.1)
 
 
 def _masses(model: Model, best: Plan) -> tuple[list[float], list[float], list[float]]:
@@ -83,9 +129,9 @@ def _held(times: Array, controls: Array, t: Array, m: Array) -> Array:
     return controls[jnp.searchsorted(times[1:-1], t, side="right")]
 
 
-def _stoppable(model: Model) -> np.ndarray:
+def _stoppable(model: Model, probes: Probes) -> np.ndarray:
     """For each budget, whether its spending can be stopped at every point that is tried."""
-    constraints, rng = model.constraints, np.random.default_rng(0)
+    constraints = model.constraints
     for row in (k for k in constraints.rows("cap") if constraints.equal[k]):
         raise ProblemError(
             f"train cannot take '{constraints.names[row]}', an equality on the state, since almost "
@@ -100,11 +146,7 @@ def _stoppable(model: Model) -> np.ndarray:
             least = model.budget_maximiser(t, model.lifted(m), jnp.zeros(model.graph.shape), dear)
         return model.sides(t, m, u)[0][rows], model.sides(t, m, least)[0][rows]
 
-    laws = np.vstack([model.state_space.draw(rng, 32, kind) for kind in ("uniform", "vertex")])
-    controls = [
-        model.control_set.sample(rng.random(model.lower.shape).round(k % 2 * 9)) for k in range(64)
-    ]
-    tried, least = jax.jit(jax.vmap(spending))(model.end * rng.random(64), laws, np.array(controls))
+    tried, least = jax.jit(jax.vmap(spending))(*probes)
     small = 1e-12 * model.allowances / model.end
     for row in rows[(np.min(tried, axis=0) < -small) | (model.allowances <= 0)]:
         raise ProblemError(

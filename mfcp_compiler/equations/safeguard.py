@@ -1,12 +1,11 @@
-"""What keeps a learned feedback within caps, budgets and targets.
+"""What keeps a learned feedback within caps and budgets.
 
 No cap or end of a budget is closed in on faster than at the rate `urgency`: the feedback is mixed
 with the safest control as far as that needs. What no control can prevent at the last moment is
 left to penalties, so that V sees it coming.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import jax
@@ -14,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfcp_compiler.equations.excess import along, excess_of
 from mfcp_compiler.equations.extent import Extent
 from mfcp_compiler.model import Model
 
@@ -25,7 +25,6 @@ _SOFTNESS = 1e-3
 """The share of a bound over which a penalty sets in."""
 _STEPS = 2
 """In the time in which a bound is closed in on. With fewer, rollouts overshoot it."""
-_MOST_LAG = 3
 _LOOKS = 48
 """The steps by which a start is tried."""
 _MOMENTS = 5
@@ -117,11 +116,7 @@ class Safeguard:
         model, rows = self.model, self.model.constraints.rows("cap", "target")
         if not len(rows):
             return np.zeros(model.size)
-
-        def shares(m: Array) -> Array:
-            sides = model.sides(jnp.zeros(()), m, jnp.asarray(model.control_set.sample(0.5)))
-            return (jnp.subtract(*sides) / model.constraint_sizes)[rows]
-
+        shares = partial(excess_of, model, rows, 0.0)
         with jax.core.eval_context():
             law = 0.9 * model.initial + 0.1 * model.state_space.even
             return np.abs(np.asarray(jax.jit(jax.jacfwd(shares))(law))).max(axis=0)
@@ -146,24 +141,24 @@ class Safeguard:
 
     def may_start(self, m: Array) -> Array:
         times = jnp.linspace(0, self.model.end, _MOMENTS)
-        return (jax.vmap(self._cap_excess, (0, None))(times, m) <= 1e-12).all(axis=1).any()
+        caps = jax.vmap(self._cap_excess, (0, None))(times, m)
+        lasting = excess_of(self.model, np.array(self.extent.lasting, int), self.model.end, m)
+        return (caps <= 1e-12).all(axis=1).any() & (lasting <= 1e-12).all()
 
     def running_penalty(self, t: Array, m: Array, u: Array) -> Array:
         """On the haste that is left, while the excess rises. So it adds up to the peak excess."""
-        excess, rise = self._along(self._cap_excess, t, m, u)
+        excess, rise = along(self.model, self._cap_excess, t, m, u)
         over = rise + self.extent.urgency * (jnp.minimum(excess, 0) - 1e-9)
         return np.take(self.extent.penalties, self.caps) @ jnp.maximum(over, 0)
 
-    def final_penalty(self, m: Array, left: Array) -> Array | float:
-        model, constraints = self.model, self.model.constraints
-        rows = constraints.rows("budget", "target")
-        if not len(rows := rows[np.take(self.extent.penalties, rows) > 0]):
+    def final_penalty(self, left: Array) -> Array | float:
+        """On the budgets whose spending cannot be stopped."""
+        constraints, rows = self.model.constraints, self.model.constraints.rows("budget")
+        if not (penalties := np.take(self.extent.penalties, rows)).any():
             return 0.0
-        sides = model.sides(jnp.asarray(model.end), m, jnp.asarray(model.control_set.sample(0.5)))
-        spent = sides[0].at[constraints.rows("budget")].set(model.allowances - left)
-        over = (constraints.excess(spent, sides[1]) / model.constraint_sizes)[rows] / _SOFTNESS
+        over = -constraints.orientation[rows] * left / self.model.allowances / _SOFTNESS
         soft = jnp.where(constraints.equal[rows], jnp.hypot(over, 1) - 1, jax.nn.softplus(over))
-        return _SOFTNESS * np.take(self.extent.penalties, rows) @ soft
+        return _SOFTNESS * penalties @ soft
 
     def _best(self, t: Array, m: Array, z: Array, prices: Array) -> Array:
         model, rows = self.model, self.model.constraints.rows("budget")
@@ -174,11 +169,7 @@ class Safeguard:
         return model.budget_maximiser(t, m, z, prices)
 
     def _cap_excess(self, t: Array, m: Array) -> Array:
-        if not len(self.caps):
-            return m[:0]
-        model = self.model
-        sides = model.sides(t, m, jnp.asarray(model.control_set.sample(0.5)))
-        return (model.constraints.excess(*sides) / model.constraint_sizes)[self.caps]
+        return excess_of(self.model, self.caps, t, m)
 
     def _foreseen(self, t: Array, m: Array, depth: int | None = None) -> Array:
         """Each cap's excess, with as many of its rises added as no control acts on at once."""
@@ -186,36 +177,15 @@ class Safeguard:
         if not depth:
             return self._cap_excess(t, m)
         middle = jnp.asarray(self.model.control_set.sample(0.5))
-        excess, rise = self._along(partial(self._foreseen, depth=depth - 1), t, m, middle)
+        excess, rise = along(self.model, partial(self._foreseen, depth=depth - 1), t, m, middle)
         return excess + jnp.where(
             np.array(self.extent.lags) >= depth, rise / self.extent.urgency, 0
         )
 
-    def _along(self, function: Callable, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
-        t = jnp.asarray(t, float)
-        return jax.jvp(function, (t, m), (jnp.ones_like(t), self.model.field(t, m, u).drift))
-
-    def lags(self) -> list[int]:
-        """For each cap, how many of its derivatives in time hold no control, up to `_MOST_LAG`."""
-        model, rng, lags = self.model, np.random.default_rng(0), np.zeros(len(self.caps), int)
-        laws = model.state_space.draw(rng, 6, "uniform").repeat(2, axis=0)
-        controls = np.array([model.control_set.sample(rng.random(model.lower.shape)) for _ in laws])
-        times = (model.end * rng.random(6)).repeat(2)
-        for depth in range(_MOST_LAG * bool(len(lags))):
-            guard = replace(self, extent=replace(self.extent, lags=lags.tolist()))
-            rises = np.asarray(
-                jax.jit(jax.vmap(partial(guard._along, guard._foreseen)))(times, laws, controls)[1]
-            )
-            unmoved = np.isclose(rises[::2], rises[1::2], rtol=1e-9, atol=0).all(axis=0)
-            if not (unmoved := unmoved & (lags == depth)).any():
-                break
-            lags += unmoved
-        return lags.tolist()
-
     def _motion(self, t: Array, m: Array, left: Array, u: Array) -> tuple[Array, Array]:
         """The excess of each cap and budget as a share of its size, and how fast it rises."""
         model, allowed = self.model, self.model.allowances
-        excess, rise = self._along(self._foreseen, t, m, u)
+        excess, rise = along(self.model, self._foreseen, t, m, u)
         spending = model.sides(t, m, u)[0][model.constraints.rows("budget")]
         spent = (-left / allowed)[self.budgets], (spending / allowed)[self.budgets]
         return jnp.append(excess, spent[0]), jnp.append(rise, spent[1])

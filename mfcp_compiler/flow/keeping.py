@@ -52,8 +52,7 @@ def measured(model: Model, flow: Flow) -> Flow:
     times = flow.times
     if flow.left is None and len(model.allowances):  # its spending is a quadrature
         times = np.interp(np.arange(16 * len(times) - 15) / 16, np.arange(len(times)), times)
-    sides = sides_along(model, flow, times)
-    violations = model.constraints.violations(*sides, model.constraint_sizes / 100)
+    violations = model.violations(*sides_along(model, flow, times))
     return replace(flow, constraints=model.constraints.summary(violations))
 
 

@@ -207,6 +207,8 @@ class Model:
     @cached_property
     def constraint_sizes(self) -> np.ndarray:
         """The size of each bound or, where that is 0, of what the left side can be, (n,)."""
+        if not len(self.constraints):
+            return np.zeros(0)
         rng, count = np.random.default_rng(0), 8
         spread = rng.dirichlet(np.ones(self.size), count) * (self.initial.sum() or 1)
         controls = np.array([self.control_set.sample(rng.random(self.lower.shape)) for _ in spread])
@@ -306,6 +308,10 @@ class Model:
         if self.constraint_sides is None:
             return m[:0], m[:0]
         return self.constraint_sides(t, self.lifted(m), u)
+
+    def violations(self, left: np.ndarray, bound: np.ndarray) -> np.ndarray:
+        """Of each constraint, from both its sides along a flow, (k, n)."""
+        return self.constraints.violations(left, bound, self.constraint_sizes / 100)
 
     def terminal_cost(self, m: Array) -> Array:
         m = self.lifted(m)

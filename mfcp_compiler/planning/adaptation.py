@@ -11,9 +11,9 @@ from mfcp_compiler.planning.barrier import PENALTY, Barrier, PrimalDual, Units
 from mfcp_compiler.planning.interior_point import STIFF, Centred, Gaps, Solved, solve
 from mfcp_compiler.planning.shooting import Shooting
 
-KEPT = 1e-7
+SLACK = 1e-7
 """The share of a bound by which a row may be broken in a flow that keeps it."""
-ROUGHLY_KEPT = 1e-5
+ROUGH_SLACK = 1e-5
 """The most that is put down to a rough search, or to rounding in a start."""
 _MOST_NUMBERS = 2**25
 """In the Hessians of all steps."""
@@ -49,7 +49,7 @@ class Optimum:
 
     @property
     def is_feasible(self) -> bool:
-        return bool(self.excess.max(initial=0) <= KEPT + min(self.solved.gap / 100, ROUGHLY_KEPT))
+        return bool(self.excess.max(initial=0) <= SLACK + min(self.solved.gap / 100, ROUGH_SLACK))
 
     @property
     def excess(self) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mfcp_compiler.planning.adaptation import (
-    KEPT,
-    ROUGHLY_KEPT,
+    ROUGH_SLACK,
+    SLACK,
     Optimum,
     pieces_for,
     refined,
@@ -51,7 +51,7 @@ def listed(best: Optimum, tolerance: float, *, in_haste: bool = False) -> Optimu
     for _ in range(3 * best.is_feasible):
         flow = followed(best)
         worst = flow.violations.max(initial=0, where=~constraints.equal)
-        if worst < 3 * KEPT or not flow.starts_within:
+        if worst < 3 * SLACK or not flow.starts_within:
             break
         best = refined(best, np.ones(len(best.point), int), Gaps(least, least, exact=True))
     return best
@@ -69,11 +69,8 @@ def followed(best: Optimum) -> Followed:
     at_start = violations
     if len(model.constraints):
         left, bound = np.concatenate(flow.sides).swapaxes(0, 1)
-        violations, at_start = (
-            model.constraints.violations(left[:end], bound[:end], model.constraint_sizes / 100)
-            for end in (None, 1)
-        )
-    within = at_start[model.constraints.rows("cap")].max(initial=0) <= ROUGHLY_KEPT
+        violations, at_start = (model.violations(left[:end], bound[:end]) for end in (None, 1))
+    within = at_start[model.constraints.rows("cap")].max(initial=0) <= ROUGH_SLACK
     states = np.vstack([point[:1, : barrier.n], flow.state[np.cumsum(pieces) - 1]])
     return Followed(free, states, flow.terms.sum(axis=0), violations, bool(within))
 
@@ -84,7 +81,7 @@ def plan_of(best: Optimum, shown: Optimum, error: float, tolerance: float, stopp
     cost, paid, cells = best.value, float(flow.terms.sum()), len(flow.free)
     is_finished = best.solved.converged and shown.solved.converged and not stopped
     solved = is_finished and shown.is_feasible and flow.starts_within
-    feasible = solved or flow.violations.max(initial=0) < 10 * KEPT
+    feasible = solved or flow.violations.max(initial=0) < 10 * SLACK
     allowed, missed = tolerance * best.size * unit, paid - shown.solved.values.terms.sum()
     reason = f"the cost settled on a mesh of {cells} cells"
     if not is_finished:

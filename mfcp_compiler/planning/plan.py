@@ -62,6 +62,10 @@ class Effort:
             iterations=int(np.clip(4e6 / size, 40, 600)),
         )
 
+    @classmethod
+    def for_the_cost(cls, model: Model, guesses: int) -> "Effort":
+        return replace(cls.full(model), guesses=guesses, lists=False)
+
 
 def plan(
     model: Model,
@@ -106,7 +110,7 @@ def _at_the_end(model: Model, law: np.ndarray, left: np.ndarray) -> Plan:
         point = jnp.asarray(model.end), jnp.asarray(law)
         sides, bounds = np.array(model.sides(*point, model.idle(*point)))[:, None]
         sides[0, constraints.rows("budget")] = model.allowances - left
-        violations = constraints.violations(sides, bounds, model.constraint_sizes / 100)
+        violations = model.violations(sides, bounds)
     feasible, reason = bool(violations.max(initial=0) < 1e-6), "no time is left"
     if not feasible:
         reason += f" to keep the constraint '{constraints.labels[violations.argmax()]}'"

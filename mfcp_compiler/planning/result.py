@@ -54,6 +54,8 @@ class Plan(Tabular):
     feasible: bool = field(default=True, kw_only=True)
     constraints: dict[str, dict] = field(default_factory=dict, kw_only=True)
     """For each its `violation` under the listed controls, and its `price`."""
+    interrupted: bool = field(default=False, kw_only=True)
+    """Whether Ctrl-C ended the search."""
     left: np.ndarray | None = field(default=None, kw_only=True)
     """Of each budget at each time, (k + 1, budgets)."""
     model: Model | None = field(default=None, repr=False, kw_only=True)

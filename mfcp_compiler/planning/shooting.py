@@ -139,11 +139,7 @@ class Shooting:
     def _shared(self) -> _Shared:
         constraints = self.model.constraints
         averaged = np.isin(constraints.kinds, ["resource"]) & (self.averaged | constraints.equal)
-        scales = (
-            constraints.orientation / self.model.constraint_sizes
-            if len(constraints)
-            else averaged * 1.0
-        )
+        scales = constraints.orientation / self.model.constraint_sizes
         return _Shared(np.float64(self.nodes[0]), self.blur, averaged, scales)
 
 

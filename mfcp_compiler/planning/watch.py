@@ -19,7 +19,6 @@ class TimeUp(Exception):
 
 
 STOPS = (TimeUp, KeyboardInterrupt)
-INTERRUPTED = "it was stopped by Ctrl-C"
 
 
 @dataclass
@@ -29,6 +28,7 @@ class Watch:
     began: float = field(default_factory=time.perf_counter)
     least: float = float("inf")
     best: Any = None
+    interrupted: bool = False
 
     @contextmanager
     def kept(self) -> Iterator["Watch"]:
@@ -40,7 +40,8 @@ class Watch:
             _watch.reset(token)
 
     def why(self, stop: BaseException) -> str:
-        return f"its {self.seconds:g} s ran out" if isinstance(stop, TimeUp) else INTERRUPTED
+        self.interrupted = not isinstance(stop, TimeUp)
+        return "it was stopped by Ctrl-C" if self.interrupted else f"its {self.seconds:g} s ran out"
 
 
 _watch: ContextVar[Watch | None] = ContextVar("watch", default=None)

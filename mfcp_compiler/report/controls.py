@@ -51,6 +51,8 @@ def control_chart(solution: Solution) -> Chart:
         f"The learned feedback{which}. A control leaves its lower bound across an orange curve, "
         f"and reaches its upper bound across a black one.{explanation}{outside}"
     )
+    if len(model.constraints.rows("target")):
+        caption += " Here a target's multiplier is the network's guess, which `eval` refines."
     if any(np.isnan(u).all(axis=0).any() for u in maps):
         caption += " A control whose states hold no mass on a slice is left blank there."
     return Chart("controls", "Controls", caption, figure, stacked(tables))
@@ -122,7 +124,7 @@ def _controls(solution: Solution, shown: np.ndarray, t: np.ndarray, m: np.ndarra
     size = int(np.clip(2**22 // len(solution.model.control_labels), 1, 256))
 
     def some(t: np.ndarray, m: np.ndarray) -> np.ndarray:
-        return solution.listed_controls(t, m)[:, shown]
+        return solution.listed_controls(t, m, aim=False)[:, shown]
 
     return on_region(solution.region, partial(in_batches, some, size), t, m, len(shown))
 

@@ -1,39 +1,37 @@
 """What following the feedback adds to a network's answer: whether V exists, and more digits."""
 
-from dataclasses import replace
-from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
 from mfcp_compiler.errors import Infeasible
 from mfcp_compiler.flow.keeping import worst_violation
 from mfcp_compiler.model import Model
-from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.plan import Effort, Plan, plan
-from mfcp_compiler.verify.feedback import Learned, follow_learned
+from mfcp_compiler.verify.feedback import FOLLOWED, Learned, follow_learned
 
 KEPT = 1e-3
 """The share of its bound by which a feedback may miss a cap or a target."""
 
 
-def broken_constraints(
-    model: Model, learned: Learned, t: np.ndarray, points: np.ndarray
-) -> list[str]:
-    """For each point, in words, the constraint that the feedback breaks most from there, if any."""
-    flows = on_threads(partial(follow_learned, model, learned, tolerance=1e-7), t, points)
-    worst = (worst_violation(flow.constraints) for flow in flows)
-    return [f"'{name}' by {x:.2g} of its bound" * (not x <= KEPT) for name, x in worst]
+def paid_from(model: Model, learned: Learned, t: float, point: np.ndarray) -> tuple[float, str]:
+    """What the feedback pays and, in words, the constraint that it breaks most, if any."""
+    flow = follow_learned(model, learned, t, point, tolerance=FOLLOWED)
+    name, violation = worst_violation(flow.constraints)
+    return flow.cost, f"'{name}' by {violation:.2g} of its bound" * (not violation <= KEPT)
 
 
-def no_value(model: Model, t: float, point: np.ndarray, broken: str) -> Infeasible:
+def feasible(best: Plan) -> Plan:
+    if not best.feasible:
+        raise Infeasible(f"V has no value at this start: {best.reason}.")
+    return best
+
+
+def refuse(model: Model, t: float, point: np.ndarray, broken: str) -> NoReturn:
     """A plan tells whether the start or the feedback is to blame."""
     m, left = np.split(point, [model.size])
-    best = plan(
-        model, t, m, left=left, tolerance=1e-3, effort=replace(Effort.full(model), lists=False)
-    )
-    if not best.feasible:
-        return Infeasible(f"V has no value at this start: {best.reason}.")
-    return Infeasible(
+    feasible(plan(model, t, m, left=left, tolerance=1e-3, effort=Effort.for_the_cost(model, 8)))
+    raise Infeasible(
         f"the feedback breaks the constraint {broken} from this start, so it gives no value. "
         "A flow that keeps it exists: use `eval --polish` or `plan`, or train further."
     )
@@ -42,5 +40,10 @@ def no_value(model: Model, t: float, point: np.ndarray, broken: str) -> Infeasib
 def polish(model: Model, learned: Learned, t: float, point: np.ndarray) -> Plan:
     m, left = np.split(point, [model.size])
     flow = follow_learned(model, learned, t, point, tolerance=1e-5)
-    effort = replace(Effort.full(model), guesses=0, lists=False)
+    effort = Effort.for_the_cost(model, guesses=0)
     return plan(model, t, m, left=left, guess=flow, tolerance=1e-6, effort=effort)
+
+
+def cost_and_error(plans: list[Plan]) -> np.ndarray:
+    """(2, n), with NaN where no flow keeps the constraints."""
+    return np.array([(x.cost, x.error) if x.feasible else (np.nan,) * 2 for x in plans]).T

@@ -15,6 +15,12 @@ ACCEPT = 1e-2
 
 ATTEMPTS = 3
 """With `accept` and no budget. The first is an ordinary training, and each other twice as long."""
+SHORTER = 0.45
+"""Of an ordinary training, with constraints, an open population or no horizon.
+
+Their rollouts take longer than they are counted for, and their gap seldom falls to the goal.
+"""
+FOLLOWED_GOAL = 1e-3
 
 
 class Attempt(NamedTuple):
@@ -44,10 +50,15 @@ class Job:
     def from_data(cls, data: dict[str, Any]) -> "Job":
         return cls(**{**data, "settings": Settings(**data["settings"])})
 
-    def first_attempt(self) -> Attempt:
-        if self.accept is None:
-            return Attempt(self.settings)
-        return Attempt(self.settings, 1, min(GOAL, self.accept / 3))
+    def first_attempt(self, model: Model, is_followed: bool) -> Attempt:
+        """Where V is what the feedback pays, its error is of second order in the gap."""
+        settings, goal = self.settings, FOLLOWED_GOAL if is_followed else GOAL
+        is_plain = not (len(model.constraints) or model.is_open or model.is_endless)
+        trainings = 1 if is_plain or settings.method == "poster" else SHORTER
+        if self.accept is not None:
+            return Attempt(settings, trainings, min(goal, self.accept / 3))
+        has_budget = (settings.steps, settings.seconds) != (None, None)
+        return Attempt(settings) if has_budget else Attempt(settings, trainings, goal)
 
     def next_attempt(self, last: Checkpoint) -> Attempt | None:
         """What follows one that was not accepted. Nothing, if no more could be gained."""

@@ -18,18 +18,25 @@ from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.dgm import Checkpoint, value_function
 from mfcp_compiler.equations.embedding import Embedding
 from mfcp_compiler.equations.extent import Extent
-from mfcp_compiler.errors import Infeasible, ProblemError
+from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, use_float64
 from mfcp_compiler.model.batches import in_batches, on_threads
 from mfcp_compiler.model.given import points_of
 from mfcp_compiler.planning.result import Plan
-from mfcp_compiler.runs.answers import KEPT, broken_constraints, no_value, polish
+from mfcp_compiler.runs.answers import KEPT, cost_and_error, feasible, paid_from, polish, refuse
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
 from mfcp_compiler.runs.migration import checkpoint_of
 from mfcp_compiler.runs.region import Region
 from mfcp_compiler.tables.budgets import Left
-from mfcp_compiler.verify.feedback import Embedded, Learned, feedback, trained_on
+from mfcp_compiler.verify.feedback import (
+    Embedded,
+    Learned,
+    aimed,
+    feedback,
+    is_followed,
+    trained_on,
+)
 from mfcp_compiler.verify.verdict import Verdict
 
 Law = ArrayLike | Mapping[str, float] | str
@@ -70,29 +77,30 @@ class Solution:
 
     @property
     def claim_at_initial(self) -> float:
-        """The network's V at t = 0 and `initial`, whether or not its feedback is feasible."""
+        """V at t = 0 and `initial`, whether or not the feedback from there is feasible."""
+        if is_followed(self.network):
+            return paid_from(self.model, self.network, 0.0, self.model.initial)[0]
         return float(self._evaluate(_value, 0.0, self.model.initial, None))
 
     def value(self, t: ArrayLike, m: Law, left: Left = None, *, polish: bool = False) -> Any:
         """V: a float, or (n,). With `polish`, it is the cost of the `polished` plan.
 
-        Where the feedback cannot keep a constraint there is no value: one point raises
-        `Infeasible`, and a batch holds NaN.
+        With a cap or a target it is what the feedback pays. Where that cannot keep a constraint
+        there is no value: one point raises `Infeasible`, and a batch holds NaN.
         """
+        if not (polish or self._may_break):
+            return self._evaluate(_value, t, m, left)
         times, points, single = self._points(t, m, left)
         if polish:
             plans = self.polished(t, m, left)
-            if single and not plans[0].feasible:
-                raise Infeasible(f"V has no value here: {plans[0].reason}.")
-            values = np.array([x.cost if x.feasible else np.nan for x in plans])
-        else:
-            values = np.atleast_1d(self._evaluate(_value, t, m, left))
-            broken = [""] * len(times)
-            if self._may_break:
-                broken = broken_constraints(self.model, self.network, times, points)
-            if single and broken[0]:
-                raise no_value(self.model, times[0], points[0], broken[0])
-            values[np.array(broken, bool)] = np.nan
+            return feasible(plans[0]).cost if single else cost_and_error(plans)[0]
+        self.region.require(times, points)
+        found = on_threads(partial(paid_from, self.model, self.network), times, points)
+        paid, broken = zip(*found, strict=True)
+        if single and broken[0]:
+            refuse(self.model, times[0], points[0], broken[0])
+        told = paid if is_followed(self.network) else self._evaluate(_value, t, m, left)
+        values = np.where(np.array(broken, bool), np.nan, told)
         return values[0] if single else values
 
     def polished(self, t: ArrayLike, m: Law, left: Left = None) -> list[Plan]:
@@ -112,9 +120,14 @@ class Solution:
         """The feedback, under the problem's names for its controls."""
         return self._evaluate(_controls, t, m, left, numbers=self.model.lower.size)
 
-    def listed_controls(self, t: ArrayLike, m: Law, left: Left = None) -> np.ndarray:
-        """The feedback with one entry for each of `model.control_labels`, (k,) or (n, k)."""
-        return self._evaluate(_listed_controls, t, m, left, numbers=self.model.lower.size)
+    def listed_controls(
+        self, t: ArrayLike, m: Law, left: Left = None, *, aim: bool = True
+    ) -> np.ndarray:
+        """The feedback with one entry for each of `model.control_labels`, (k,) or (n, k).
+
+        Without `aim`, a target's multiplier is the network's guess, and no flow is followed.
+        """
+        return self._evaluate(_listed_controls, t, m, left, self.model.lower.size, aim)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a run folder that `load_run` and the commands open."""
@@ -130,7 +143,7 @@ class Solution:
         """Resources, and budgets that can be stopped, are kept unless the verdict saw otherwise."""
         if not len(self.model.constraints):
             return False
-        if not self.verdict or (self.embedding and any(self.embedding.extent.penalties)):
+        if not self.verdict or is_followed(self.network):
             return True
         return bool(self.verdict.left_out or (self.verdict.violation or 0) > KEPT)
 
@@ -141,10 +154,17 @@ class Solution:
         return np.atleast_1d(times), points, not times.ndim
 
     def _evaluate(
-        self, quantity: Callable, t: ArrayLike, m: Law, left: Left, numbers: int = 0
+        self,
+        quantity: Callable,
+        t: ArrayLike,
+        m: Law,
+        left: Left,
+        numbers: int = 0,
+        aim: bool = True,
     ) -> Any:
         times, laws, single = self._points(t, m, left)
         self.region.require(times, laws)
+        laws = aimed(self.model, self.network, times, laws) if aim else laws
         most = max(1, CHUNK // max(numbers, 32 * self.model.size))
         size = next((n for n in (1, 16, 256) if len(times) <= n <= most), min(most, 4096))
         batch = in_batches(partial(self._batched, quantity, self.network), size, times, laws)

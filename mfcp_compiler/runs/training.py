@@ -101,7 +101,8 @@ class Runner:
     on_progress: Callable[[Progress], None] | None
 
     def begin(self, start: Checkpoint | None) -> Solution:
-        return self.go_on(self._fit(self.job.first_attempt(), start))
+        is_followed = bool(self.embedding and self.embedding.is_followed)
+        return self.go_on(self._fit(self.job.first_attempt(self.model, is_followed), start))
 
     def go_on(self, solution: Solution) -> Solution:
         while True:

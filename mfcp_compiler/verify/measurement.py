@@ -15,12 +15,12 @@ from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort, plan
 from mfcp_compiler.verify.feedback import (
+    FOLLOWED,
     Embedded,
     Learned,
+    is_followed,
     own_flow,
     placed,
-    trained_model,
-    trained_on,
 )
 from mfcp_compiler.verify.starts import Trials, usual_tolerance, work
 from mfcp_compiler.verify.verdict import Evidence, Verdict
@@ -50,16 +50,14 @@ def verify_against(
     t, m, values = (np.asarray(x, float) for x in (t, m, values))
     if not len(values) or not np.isfinite(values).all():
         raise ProblemError("a table of true values needs at least one row, and a finite V in each.")
-    phi, m = trained_on(learned), placed(learned, m)
-    closed = trained_model(model, learned)
-    trials = Trials(closed, phi, usual_tolerance(model) / 10)
+    trials, m = Trials(model, learned, _tolerance(model, learned) / 10), placed(learned, m)
     for first in range(0, len(t), 16):
         on_progress(first / len(t))
         trials.follow(t[first : first + 16], m[first : first + 16])
     own = [own_flow(model, learned, flow) for flow in trials.flows]
     paid, violations = _outcomes(own)
-    costs = trials.claimed, paid, values, _idle(model, own)
-    evidence = Evidence(closed, t, m, *costs, np.ones(len(t)), len(t))
+    costs = paid if is_followed(learned) else trials.claimed, paid, values, _idle(model, own)
+    evidence = Evidence(trials.model, t, m, *costs, np.ones(len(t)), len(t))
     return _verdict(model, learned, evidence, violations, accept, "table")
 
 
@@ -77,9 +75,8 @@ def verify(
     `seconds` sizes the work to take about that long on two cores. No clock is read.
     """
     spare, rng = max(seconds - COMPILING, 0), np.random.default_rng([seed, 0x7E57])
-    phi = trained_on(learned)
-    closed, constrained = trained_model(model, learned), bool(len(model.constraints))
-    trials = Trials(closed, phi, usual_tolerance(model))
+    trials = Trials(model, learned, _tolerance(model, learned))
+    closed, constrained = trials.model, bool(len(model.constraints))
     trials.on_spent = lambda spent: on_progress(min(spent / (1.5 * spare + 1), 0.45))
     trials.sample(0.45 * spare, rng)
     sampled, budget = len(trials.flows), _Budget.of(model, trials.flows, spare)
@@ -103,11 +100,21 @@ def verify(
     on_progress(1.0)
     kept = np.where(weight > 0, best != np.inf, ~breaks)  # elsewhere V may have no value
     kept[0] = True
-    costs = trials.claimed, paid, best if len(model.allowances) else np.fmin(best, idle), idle
+    m[0] = closed.initial  # whatever its dials
+    costs = (
+        paid if is_followed(learned) else trials.claimed,
+        paid,
+        best if len(model.allowances) else np.fmin(best, idle),
+        idle,
+    )
     t, m, claimed, paid, best, idle, weight = (x[kept] for x in (t, m, *costs, weight))
     evidence = Evidence(closed, t, m, claimed, paid, best, idle, weight, int(kept[:sampled].sum()))
     verdict = _verdict(model, learned, evidence, violations[kept], accept, "samples")
     return replace(verdict, left_out=int(np.sum(~kept)))
+
+
+def _tolerance(model: Model, learned: Learned) -> float:
+    return max(usual_tolerance(model), FOLLOWED * is_followed(learned))
 
 
 def _outcomes(flows: list[Flow]) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +158,7 @@ class _Budget:
         if len(model.constraints):
             each = 0.2 + 2e-3 * (model.size + model.lower.size) ** 2
             plans = int(np.clip(0.6 * seconds / each, 3, len(flows)))
-            return cls(plans, plans // 4, *(Effort(n, 0, 0, 0, lists=False) for n in (0, 3)))
+            return cls(plans, plans // 4, *(Effort.for_the_cost(model, n) for n in (0, 3)))
         if edges > 1_000:
             plans = int(np.clip(0.7 * seconds / each, 3, len(flows)))
             return cls(

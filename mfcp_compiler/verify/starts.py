@@ -13,11 +13,11 @@ from mfcp_compiler.dgm import ValueFunction
 from mfcp_compiler.dgm.sampling import moved_starts
 from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.equations import hjb
-from mfcp_compiler.flow.follow import Flow, follow_all
+from mfcp_compiler.flow.follow import Flow
 from mfcp_compiler.model import Model
-from mfcp_compiler.model.batches import in_batches
+from mfcp_compiler.model.batches import in_batches, on_threads
 from mfcp_compiler.model.state_space import KINDS
-from mfcp_compiler.verify.feedback import feedback
+from mfcp_compiler.verify.feedback import Learned, shots, trained_model, trained_on
 
 _MIX = ("uniform", "face", "uniform", "vertex", "blend", "face", "uniform")
 _MOST_ROUNDS = 64
@@ -42,16 +42,24 @@ def usual_tolerance(model: Model) -> float:
 
 @dataclass
 class Trials:
-    """Flows of a feedback, each with the value that was claimed at its start."""
+    """Flows of a feedback in the model that was trained on, each with the value at its start."""
 
-    model: Model
-    phi: ValueFunction
+    problem: Model
+    learned: Learned
     tolerance: float
     on_spent: Callable[[float], None] = lambda seconds: None
     flows: list[Flow] = field(default_factory=list)
     claimed: np.ndarray = field(default_factory=lambda: np.zeros(0))
     spent: float = 0.0
     """Seconds, as counted from the flows' steps."""
+
+    @property
+    def model(self) -> Model:
+        return trained_model(self.problem, self.learned)
+
+    @property
+    def phi(self) -> ValueFunction:
+        return trained_on(self.learned)
 
     @property
     def t(self) -> np.ndarray:
@@ -71,10 +79,13 @@ class Trials:
         return np.abs(self.claimed - paid) / error_scales(paid, sampled=sampled)
 
     def follow(self, t: np.ndarray, m: np.ndarray) -> None:
-        new = follow_all(self.model, feedback(self.phi), t, m, tolerance=self.tolerance)
-        self.flows += new
-        self.claimed = np.append(self.claimed, list(map(partial(_value, self.phi), t, m)))
-        self.spent += sum(3e-3 + len(x.times) * (1.2e-4 + 5e-8 * work(self.model)) for x in new)
+        shoot = partial(shots, self.problem, self.learned, tolerance=self.tolerance)
+        for time, tried in zip(t, on_threads(shoot, t, m), strict=True):
+            self.flows.append(tried[0])
+            self.claimed = np.append(self.claimed, _value(self.phi, time, tried[0].laws[0]))
+            self.spent += sum(
+                3e-3 + len(x.times) * (1.2e-4 + 5e-8 * work(self.model)) for x in tried
+            )
         self.on_spent(self.spent)
 
     def sample(self, seconds: float, rng: np.random.Generator) -> None:

@@ -1,7 +1,7 @@
 """Training within constraints, and what is then asked of the run."""
 
 import json
-from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -11,10 +11,12 @@ from typer.testing import CliRunner
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli import app
 from mfcp_compiler.dgm import Settings, fit, value_function
-from mfcp_compiler.equations.embedding import Embedding
+from mfcp_compiler.equations.embedding import Embedding, embedding_of
+from mfcp_compiler.equations.excess import Probes, lags, lasting_targets
 from mfcp_compiler.equations.extent import Extent
 from mfcp_compiler.equations.safeguard import Safeguard
 from mfcp_compiler.flow.follow import follow
+from mfcp_compiler.verify.aiming import Aiming
 
 QUEUE = {
     "states": ["W"],
@@ -50,7 +52,7 @@ def test_a_run_within_constraints_answers_from_any_start_and_any_budget_left(run
     assert solution.verdict.violation < 1e-6 and solution.verdict.value_error < 0.05
     assert "25 to 135 in W" in solution.region.describe()["summary"]
     values = solution.value([0, 1, 0], [[50], [85], [120]], left={"fuel": [20, 40, 40]})
-    assert values[:2] == pytest.approx([true_value(0, 50, 20), true_value(1, 85, 40)], rel=0.05)
+    assert values[:2] == pytest.approx([true_value(0, 50, 20), true_value(1, 85, 40)], rel=0.02)
     assert np.isnan(values[2])
     with pytest.raises(mfcp.Infeasible, match="no flow keeps the constraint 'room'"):
         solution.value(0, [120])
@@ -67,6 +69,51 @@ def test_a_run_within_constraints_answers_from_any_start_and_any_budget_left(run
     points.write_text("t,W,left[fuel]\n0,50,20\n0,120,40\n")
     polished = asked("eval", run, "--points", points, "--polish", status=1)["value"]
     assert polished == [pytest.approx(true_value(0, 50, 20), rel=1e-6), None]
+
+
+def test_a_feedback_is_aimed_at_a_final_target_and_tells_what_it_pays():
+    """To leave a in A from a0 in the time s costs 2 (sqrt(a0) - sqrt(a))^2 / s, before the fee."""
+    keys = {"states": ["A", "B"], "T": 1, "controls": {"u": [0, 10]}, "initial": [1, 0]}
+    rules = {"rates": {"A -> B": "u"}, "constraints": {"done": "final(m[B]) >= 0.91"}}
+    model = mfcp.compile(mfcp.Problem(**keys, **rules, f={"A": "u**2 / 2"}, g={"all": 1}))
+    embedding = embedding_of(model)
+    checkpoint = fit(embedding.closed, Settings(steps=400, optimiser="soap"))
+    solution = mfcp.Solution(model, checkpoint, embedding=embedding)
+    values = solution.value([0, 0.5, 0.5, 0.95], [[1, 0], [0.49, 0.51], [0.05, 0.95], [1, 0]])
+    excess = values[:3] - [1.98, 1.64, 1]
+    assert excess.min() > -1e-6 and excess.max() < 5e-3 and np.isnan(values[3])
+    flow = mfcp.simulate(solution)
+    assert 0.91 <= flow.laws[-1, 1] < 0.9101 and flow.terms["terminal"] == pytest.approx(1)
+    assert solution.listed_controls(0, [1, 0]) == pytest.approx(flow.controls[0], rel=1e-3)
+    assert flow.controls[0] == pytest.approx([1.4], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("misses", "signed", "aimed"),
+    [
+        (lambda y: 0.5 - y**2, [False], [0.5**0.5]),
+        (lambda y: -0.1 - y, [False], [0]),
+        (lambda y: 2 - y, [False], [1]),
+        (lambda y: np.minimum(0.1, 4 * (0.9 - y)), [False], [0.9]),
+        (lambda y: np.where(y < 0.6, 0.2, -0.2), [False], [0.6]),
+        (lambda y: [[1, 0.95], [0.95, 1]] @ ([0.2, 0.7] - y), [True, True], [0.2, 0.7]),
+        (lambda y: [[1, 0.5], [0.5, 1]] @ ([-0.2, 0.7] - y), [False, True], [0, 0.6]),
+    ],
+    ids=["smooth", "slack", "out of reach", "plateau", "jump", "coupled", "one slack"],
+)
+def test_aiming_finds_the_least_prices_that_meet_the_targets(misses, signed, aimed):
+    aiming = Aiming(lambda y: (SimpleNamespace(cost=0, dials=y), misses(y)), np.array(signed))
+    best = aiming.flows(np.full(len(signed), 0.3))[0]
+    assert best.dials == pytest.approx(aimed, abs=3e-4)
+    assert misses(best.dials).max() <= 1e-5 or aimed == [1]
+
+
+def test_only_a_target_that_cannot_be_won_back_bounds_the_starts():
+    rates = {"S -> I": "u", "I -> S": 1, "I -> D": 0.1}
+    bounds = {"ill": "final(m[I]) <= 0.5", "toll": "final(m[D]) <= 0.1"}
+    keys = {"states": ["S", "I", "D"], "T": 1, "controls": {"u": [0, 1]}, "f": {"S": "-u"}}
+    model = mfcp.compile(mfcp.Problem(**keys, rates=rates, constraints=bounds, initial=[1, 0, 0]))
+    assert lasting_targets(model, Probes.of(model)) == [1]
 
 
 def test_an_embedded_problem_has_the_flow_and_the_costs_of_its_own():
@@ -87,8 +134,7 @@ def test_a_cap_that_controls_reach_only_through_another_state_is_kept():
     keys = {"states": ["A", "B", "C"], "T": 6, "controls": {"u": [0, 1]}, "f": {"all": "1 - u"}}
     rates = {"A -> B": "u / 4", "B -> C": 4, "C -> A": 1}
     model = mfcp.compile(mfcp.Problem(**keys, rates=rates, constraints={"c": "m[C] <= 0.1"}))
-    extent = Extent([1], [1], [1], 4.0, 1.0, [1.0], [])
-    guard = Safeguard(model, replace(extent, lags=Safeguard(model, extent).lags()))
+    guard = Safeguard(model, Extent([1], [1], [1], 4.0, 1.0, [1.0], lags(model, Probes.of(model))))
     assert guard.extent.lags == [1]
     flow = follow(model, lambda t, m: guard.kept(t, m, m[:0], 0 * m, m[:0]), 0, model.initial)
     assert flow.laws[:, 2].max() == pytest.approx(0.1, rel=1e-6)

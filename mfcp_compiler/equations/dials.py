@@ -1,4 +1,4 @@
-"""The multipliers of final targets, as coordinates that no flow changes.
+"""The multipliers of final targets and budgets, as coordinates that no flow changes.
 
 V is steep where a target can only just be met. At a fixed multiplier the target is only one more
 terminal cost, and the value is smooth. Each multiplier is set by a dial in [0, 1].
@@ -37,9 +37,13 @@ class Dials:
         With no reward for a wide margin, a flow that only just meets the target can be best.
         """
         multipliers, x = self.multipliers(dials), misses / self.bends
-        rounded = jnp.hypot(multipliers, self.stakes / np.sinh(_SWEEP / 2))
         bent = self.bends * (jnp.logaddexp(x, -x) - np.log(2))
-        return multipliers @ misses + jnp.where(self.signed, rounded, multipliers) @ bent
+        return multipliers @ misses + self.swings(dials) @ bent
+
+    def swings(self, dials: Array) -> Array:
+        """How far the slope of each cost strays from its multiplier."""
+        multipliers, least = self.multipliers(dials), self.stakes / np.sinh(_SWEEP / 2)
+        return jnp.where(self.signed, jnp.hypot(multipliers, least), multipliers)
 
     def setting(self, multipliers: np.ndarray) -> np.ndarray:
         turned = np.arcsinh(multipliers / self.stakes * np.sinh(_SWEEP / 2)) / _SWEEP

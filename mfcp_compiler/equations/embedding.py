@@ -2,7 +2,7 @@
 
 Each open block of states gains a reservoir, which its inflows leave and its outflows enter. Each
 budget gains two states, for what is left and what is spent. So a budget's multiplier is the price
-of an edge. Each target gains two states too, for its dial. A point of the problem itself is its
+of an edge. Each dial takes two states too. A point of the problem itself is its
 masses, then what is left of each budget, and then the dials.
 """
 
@@ -27,6 +27,8 @@ from mfcp_compiler.model.state_space import KINDS, StateSpace
 PENALTY = "penalty for breaking a constraint"
 DRY = 0.02
 """The share of a reservoir below which inflows fail, and the flow is not the problem's."""
+_TOP = 0.97
+"""The setting above which a dial also guards its budget."""
 _FLOOR = 1e-60
 _VIABLE, _POOL = 0.9, 1023
 """The share of the starts from which the caps can be kept, and the laws they are blended from."""
@@ -38,10 +40,11 @@ class Embedding:
         space, d, budgets = model.state_space, model.size, model.constraints.rows("budget")
         self.blocks = np.flatnonzero(space.is_open)
         self.targets = model.constraints.rows("target")
-        self.dials = Dials(
-            np.array(extent.stakes), np.array(extent.bends), model.constraints.equal[self.targets]
-        )
-        first, pairs = d + len(self.blocks), len(budgets) + len(self.targets)
+        equal = model.constraints.equal[extent.aimed]
+        self.dials = Dials(np.array(extent.stakes), np.array(extent.bends), equal)
+        self.aimed = np.flatnonzero(np.isin(budgets, extent.aimed))
+        """Among the budgets. Theirs are the first dials."""
+        first, pairs = d + len(self.blocks), len(budgets) + len(self.dials)
         self.size = first + 2 * pairs
         capacity = np.array(extent.capacity)
         weights = (np.bincount(space.component) + space.is_open) * (capacity > 0)
@@ -52,7 +55,9 @@ class Embedding:
         units = np.divide(capacity, self.shares, np.ones(len(capacity)), where=capacity > 0)
         self.units = units[space.component]
         """Heads for each unit of mass, (d,)."""
-        self.overdraft = model.allowances * (np.take(extent.penalties, budgets) > 0)
+        self.overdraft = model.allowances * (
+            np.isin(budgets, extent.aimed) | ~np.isin(budgets, extent.stoppable)
+        )
         self.budget_units = (model.allowances + self.overdraft) / self.purse
         self.members = (self.blocks[:, None] == space.component[None]).astype(float)
         self.purses = slice(first, first + len(budgets))
@@ -60,8 +65,8 @@ class Embedding:
 
     @property
     def is_followed(self) -> bool:
-        """Whether only its flow tells if the feedback keeps the constraints from a start."""
-        return bool(len(self.targets) or any(self.extent.penalties))
+        """Whether V is told as what the feedback pays. The network's is poor near a bound."""
+        return bool(len(self.model.constraints.rows("cap", "budget", "target")))
 
     def embedded(self, point: Any) -> Any:
         """One point, or in NumPy many. What it does not hold is as at `initial`."""
@@ -94,8 +99,35 @@ class Embedding:
         return self.dials.unit(self.dials_of(x)) if len(self.dials) else 1.0
 
     def misses(self, x: Array) -> Array:
-        """The excess of each target, as a share of its size."""
-        return excess_of(self.model, self.targets, self.model.end, self.split(x)[0])
+        """For each dial, the excess of its constraint as a share of its size."""
+        model, (m, left) = self.model, self.split(x)
+        overdrawn = self._orientation * (-left / model.allowances)[self.aimed]
+        return jnp.append(overdrawn, excess_of(model, self.targets, model.end, m))
+
+    def tolls(self, t: Array | float, x: Array) -> Array:
+        """What each budget's spending costs as it is spent, in the problem's own unit.
+
+        That is the slope of its dial's cost deep in overdraft. So the terminal cost is flat there,
+        and a purse may run dry.
+        """
+        model, dials, count = self.model, self.dials_of(x), len(self.aimed)
+        slopes = self._orientation * self.dials.multipliers(dials)[:count]
+        slopes = (slopes + self.dials.swings(dials)[:count]) * model.fading(model.end - t)
+        return jnp.zeros(len(model.allowances)).at[self.aimed].set(slopes) / model.allowances
+
+    def own_value(self, t: Array, x: Array, value: Array) -> Array:
+        return self.unit(x) * value - self.tolls(t, x) @ self.split(x)[1]
+
+    @cached_property
+    def _orientation(self) -> np.ndarray:
+        return self.model.constraints.orientation[self.extent.aimed[: len(self.aimed)]]
+
+    def _guarded(self, x: Array) -> tuple[Array, Array]:
+        """As `split`. An aimed budget is guarded only at the top of its dial."""
+        (m, left), is_low = self.split(x), self.dials_of(x)[: len(self.aimed)] < _TOP
+        return m, left.at[self.aimed].add(
+            jnp.where(is_low, 1e6, 0) * self.model.allowances[self.aimed]
+        )
 
     def runs_dry(self, x: np.ndarray) -> bool:
         reservoirs = x[:, self.model.size : self.purses.start]
@@ -104,7 +136,10 @@ class Embedding:
     @cached_property
     def closed(self) -> Model:
         model, guard = self.model, self.guard
-        names = [*model.constraints.budgets, *(model.constraints.labels[k] for k in self.targets)]
+        names = [
+            *model.constraints.budgets,
+            *(model.constraints.labels[k] for k in self.extent.aimed),
+        ]
         extra = [f"outside {k}" for k in self.blocks]
         extra += [f"{side}[{name}]" for side in ("left", "spent") for name in names]
         rows = len(model.constraints.rows("resource")) + guard.count
@@ -128,7 +163,7 @@ class Embedding:
             floor=_FLOOR,
             kinks=lambda: self.padded(model.kink_planes),
             constraints=Constraints(*(tuple([x] * rows) for x in ("", "", "resource", "<="))),
-            constraint_sides=lambda t, x, u: (y := guard.limits(t, *self.split(x), u), 0 * y),
+            constraint_sides=lambda t, x, u: (y := guard.limits(t, *self._guarded(x), u), 0 * y),
         )
 
     @cached_property
@@ -166,13 +201,16 @@ class Embedding:
     def _running_costs(self, t: Array, x: Array, u: Array) -> dict[str, Array]:
         m = self.split(x)[0]
         costs = {k: self._per_mass(cost) for k, cost in self.model.running_costs(t, m, u).items()}
-        if len(self.model.constraints.rows("cap")):
-            costs[PENALTY] = jnp.full_like(x, self.guard.running_penalty(t, m, u))
+        if len(self.guard.caps) or len(self.aimed):
+            spending = self.model.sides(t, m, u)[0][self.model.constraints.rows("budget")]
+            more = self.guard.running_penalty(t, m, u) + self.tolls(t, x) @ spending
+            costs[PENALTY] = jnp.full_like(x, more)
         return {name: cost / self.unit(x) for name, cost in costs.items()}
 
     def _terminal_costs(self, x: Array) -> Array:
         m, left = self.split(x)
-        more = self.dials.cost(self.dials_of(x), self.misses(x)) + self.guard.final_penalty(left)
+        more = self.dials.cost(self.dials_of(x), self.misses(x))
+        more += self.tolls(self.model.end, x) @ left
         return (self._per_mass(self.model.terminal_costs(m)) + more) / self.unit(x)
 
     def _maximiser(self, t: Array, x: Array, z: Array) -> Array:
@@ -181,7 +219,7 @@ class Embedding:
             ends = len(graph.source) + np.array([0, len(self.budget_units)])
             z, prices, _ = jnp.split(z * self.unit(x), ends)
             z, prices = graph.unlisted(z / self._edge_units), prices / self.budget_units
-        return self.guard.kept(t, *self.split(x), z, prices)
+        return self.guard.kept(t, *self._guarded(x), z, prices + self.tolls(t, x))
 
     def _domain(self, x: Array) -> Array:
         (m, left), extent = self.split(x), self.extent
@@ -264,7 +302,7 @@ class _Closed(Model):
         return self.embedding.padded(self.embedding.model.growing_sets)
 
     def leaving(self, t: Array, m: Array, u: Array, rates: Array) -> Array:
-        nearing = self.embedding.guard.nearing(t, *self.embedding.split(m), u)
+        nearing = self.embedding.guard.nearing(t, *self.embedding._guarded(m), u)
         return jnp.maximum(super().leaving(t, m, u, rates), nearing)
 
     def describe(self, t: float, m: np.ndarray) -> str:

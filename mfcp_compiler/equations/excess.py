@@ -1,4 +1,4 @@
-"""How the excess of a constraint on the state moves, and what the controls can do about it."""
+"""How the excess of a constraint moves, and what the controls can do about it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 
 MOST_LAG = 3
@@ -63,6 +64,29 @@ def lasting_targets(model: Model, probes: Probes) -> list[int]:
         return []
     rises = _rises(model, lambda t, m: excess_of(model, rows, model.end, m), probes)
     return rows[rises.min(axis=0) >= -1e-12 / model.end].tolist()
+
+
+def stoppable_budgets(model: Model, probes: Probes) -> list[int]:
+    """The rows of those whose spending can be stopped. One that can be won back is refused."""
+    constraints = model.constraints
+    if not len(rows := constraints.rows("budget")):
+        return []
+
+    def spending(t: Array, m: Array, u: Array) -> tuple[Array, Array]:
+        least, dear = u, jnp.full(len(rows), 1e30)
+        if model.budget_maximiser:
+            least = model.budget_maximiser(t, model.lifted(m), jnp.zeros(model.graph.shape), dear)
+        return model.sides(t, m, u)[0][rows], model.sides(t, m, least)[0][rows]
+
+    tried, least = jax.jit(jax.vmap(spending))(*probes)
+    small = 1e-12 * model.allowances / model.end
+    for row in rows[(np.min(tried, axis=0) < -small) | (model.allowances <= 0)]:
+        raise ProblemError(
+            f"train needs the budget '{constraints.names[row]}' to be above 0, and what it "
+            "integrates never to be negative. Add a constant c to that, and c * T to the bound."
+        )
+    stops = (np.max(least, axis=0) <= small) & (np.take(constraints.signs, rows) == "<=")
+    return rows[stops].tolist()
 
 
 def _rise(model: Model, function: Callable, t: Array, m: Array, u: Array) -> Array:

@@ -9,7 +9,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from mfcp_compiler.equations.excess import Probes, excess_of, lags, lasting_targets
+from mfcp_compiler.equations.excess import (
+    Probes,
+    excess_of,
+    lags,
+    lasting_targets,
+    stoppable_budgets,
+)
 from mfcp_compiler.errors import Infeasible, ProblemError
 from mfcp_compiler.flow.follow import Flow, follow
 from mfcp_compiler.model import Model
@@ -36,25 +42,26 @@ class Extent:
     urgency: float
     cost: float
     """The size of V."""
-    penalties: list[float]
-    """For each share of its size by which a constraint is broken.
-
-    It is 0 for a resource, a target, and a budget whose spending can always be stopped.
-    """
-    lags: list[int]
+    penalties: list[float] = field(default_factory=list)
+    """For each cap, and each share of its size by which it is broken."""
+    lags: list[int] = field(default_factory=list)
     """For each cap, how many of its derivatives in time hold no control."""
+    stoppable: list[int] = field(default_factory=list)
+    """The rows of the budgets whose spending can always be stopped."""
+    lasting: list[int] = field(default_factory=list)
+    """Those of the targets whose excess never falls, so that every start must keep them."""
+    aimed: list[int] = field(default_factory=list)
+    """Those of the budgets, and then the targets, that are trained at each multiplier."""
     stakes: list[float] = field(default_factory=list)
     multipliers: list[float] = field(default_factory=list)
-    """For each target, the middle of the multipliers that are trained, and that at `initial`."""
     bends: list[float] = field(default_factory=list)
-    """For each target, the miss over which the slope of its cost changes."""
-    lasting: list[int] = field(default_factory=list)
-    """The targets whose excess never falls, so that every start must keep them."""
+    """For each of these: as in `Dials`, and its multiplier at `initial`."""
 
 
 def extent_of(model: Model) -> Extent:
     constraints, probes = model.constraints, Probes.of(model)
-    stoppable, targets = _stoppable(model, probes), constraints.rows("target")
+    _refuse_untrainable(model)
+    stoppable, targets = stoppable_budgets(model, probes), constraints.rows("target")
     best = plan(model, tolerance=1e-3, effort=Effort.for_the_cost(model, guesses=2))
     if not best.feasible:
         raise Infeasible(f"from `initial`, {best.reason}.")
@@ -66,22 +73,47 @@ def extent_of(model: Model) -> Extent:
     }
     prices = np.array([rows[label]["price"] for label in constraints.labels])
     prices *= model.constraint_sizes
-    penalties = DETERRENT * np.maximum(np.abs(prices), cost)
-    penalties[constraints.rows("resource", "target")] = 0
-    penalties[constraints.rows("budget")[stoppable]] = 0
-    stakes = np.maximum(np.abs(prices[targets]), _chords(model, best, cost) / 20)
+    telling = np.maximum(np.abs(prices), cost / 20) / model.constraint_sizes
+    budgets = _aimed_budgets(model, best, stoppable, telling)
+    aimed = np.append(budgets, targets)
+    chords = np.append(np.full(len(budgets), cost), _chords(model, best, cost))
     fading = model.fading(model.end)  # a terminal cost is discounted, and a price already is
     return Extent(
         *_masses(model, best),
-        float(min(URGENCY * speed, 2000 / model.end)),
-        cost,
-        penalties.tolist(),
-        lags(model, probes),
-        (stakes / fading).tolist(),
-        (prices[targets] / fading).tolist(),
-        _bends(model, best).tolist(),
-        lasting_targets(model, probes),
+        urgency=float(min(URGENCY * speed, 2000 / model.end)),
+        cost=cost,
+        penalties=(DETERRENT * np.maximum(prices[constraints.rows("cap")], cost)).tolist(),
+        lags=lags(model, probes),
+        stoppable=stoppable,
+        lasting=lasting_targets(model, probes),
+        aimed=aimed.tolist(),
+        stakes=(np.maximum(np.abs(prices[aimed]), chords / 20) / fading).tolist(),
+        multipliers=(prices[aimed] / fading).tolist(),
+        bends=[2 * BEND] * len(budgets) + _bends(model, best).tolist(),
     )
+
+
+def _aimed_budgets(
+    model: Model, best: Plan, stoppable: list[int], prices: np.ndarray
+) -> np.ndarray:
+    """All but those that are spent at full rate or not at all, whose V is smooth in what is left.
+
+    With no horizon none is, since a fixed multiplier would make the problem depend on time.
+    """
+    rows, maximiser = model.constraints.rows("budget"), model.budget_maximiser
+    if model.is_endless or not len(rows) or maximiser is None:
+        return rows[: 0 if model.is_endless else None]
+
+    def spending(t: Array, m: Array, p: Array, factor: Array) -> Array:
+        u = maximiser(t, model.lifted(m), model.graph.prices(p), factor * prices[rows])
+        return model.sides(t, m, u)[0][rows]
+
+    nodes = np.linspace(0, len(best.times) - 1, 96).astype(int)
+    points = best.times[nodes], best.laws[nodes], best.costates[nodes]
+    factors, spent = np.resize([0.03, 0.3, 3], len(nodes)), jax.jit(jax.vmap(spending))
+    one, other = (np.asarray(spent(*points, x)) for x in (factors, factors * (1 + 1e-6)))
+    is_stepped = np.isclose(one, other, rtol=1e-10, atol=0).all(axis=0)
+    return rows[~(is_stepped & np.isin(rows, stoppable))]
 
 
 def _bends(model: Model, best: Plan) -> np.ndarray:
@@ -129,28 +161,10 @@ def _held(times: Array, controls: Array, t: Array, m: Array) -> Array:
     return controls[jnp.searchsorted(times[1:-1], t, side="right")]
 
 
-def _stoppable(model: Model, probes: Probes) -> np.ndarray:
-    """For each budget, whether its spending can be stopped at every point that is tried."""
+def _refuse_untrainable(model: Model) -> None:
     constraints = model.constraints
     for row in (k for k in constraints.rows("cap") if constraints.equal[k]):
         raise ProblemError(
             f"train cannot take '{constraints.names[row]}', an equality on the state, since almost "
             "no start would keep it. Write it as two bounds with room between, or use `plan`."
         )
-    if not len(rows := constraints.rows("budget")):
-        return np.zeros(0, bool)
-
-    def spending(t: Array, m: Array, u: Array) -> tuple[Array, Array]:
-        least, dear = u, jnp.full(len(rows), 1e30)
-        if model.budget_maximiser:
-            least = model.budget_maximiser(t, model.lifted(m), jnp.zeros(model.graph.shape), dear)
-        return model.sides(t, m, u)[0][rows], model.sides(t, m, least)[0][rows]
-
-    tried, least = jax.jit(jax.vmap(spending))(*probes)
-    small = 1e-12 * model.allowances / model.end
-    for row in rows[(np.min(tried, axis=0) < -small) | (model.allowances <= 0)]:
-        raise ProblemError(
-            f"train needs the budget '{constraints.names[row]}' to be above 0, and what it "
-            "integrates never to be negative. Add a constant c to that, and c * T to the bound."
-        )
-    return (np.max(least, axis=0) <= small) & (np.take(constraints.signs, rows) == "<=")

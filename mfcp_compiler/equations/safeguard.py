@@ -21,10 +21,10 @@ _DEAR = 1e9
 """Times the size of V: a price at which nothing else counts."""
 _DOUBT, _BAND = 0.05, 0.15
 """The share of a cap's price that is in doubt, and of the cap within which it is."""
-_SOFTNESS = 1e-3
-"""The share of a bound over which a penalty sets in."""
 _STEPS = 2
 """In the time in which a bound is closed in on. With fewer, rollouts overshoot it."""
+_LAST_MOMENT = 0.1
+"""As a share of the time in which a bound is closed in on."""
 _LOOKS = 48
 """The steps by which a start is tried."""
 _MOMENTS = 5
@@ -42,9 +42,8 @@ class Safeguard:
 
     @cached_property
     def budgets(self) -> np.ndarray:
-        """Among the budgets, those that limit spending from above."""
-        constraints = self.model.constraints
-        return np.flatnonzero(constraints.orientation[constraints.rows("budget")] > 0)
+        """Among the budgets, those whose spending can be stopped."""
+        return np.flatnonzero(np.isin(self.model.constraints.rows("budget"), self.extent.stoppable))
 
     @property
     def count(self) -> int:
@@ -105,11 +104,11 @@ class Safeguard:
     def nearing(self, t: Array, m: Array, left: Array, u: Array) -> Array:
         """The steps for each unit of time that closing in on the bounds takes."""
         excess, rise = self._motion(t, m, left, u)
-        rates = (rise + 1e-4 * self.extent.urgency) / jnp.maximum(-excess, 1e-4)
+        rates = (rise + 1e-4 * self._urgency(t)) / jnp.maximum(-excess, 1e-4)
         rates = jnp.where(
             np.arange(self.count) < len(self.caps), rates, jnp.minimum(rates, 1e4 * rise)
         )
-        return _STEPS * jnp.minimum(rates.max(initial=0), self.extent.urgency)
+        return _STEPS * jnp.minimum(rates, self._urgency(t)).max(initial=0)
 
     def slopes(self) -> np.ndarray:
         """The most, as a share of its size, that a head in each state adds to a cap or a target."""
@@ -148,17 +147,8 @@ class Safeguard:
     def running_penalty(self, t: Array, m: Array, u: Array) -> Array:
         """On the haste that is left, while the excess rises. So it adds up to the peak excess."""
         excess, rise = along(self.model, self._cap_excess, t, m, u)
-        over = rise + self.extent.urgency * (jnp.minimum(excess, 0) - 1e-9)
-        return np.take(self.extent.penalties, self.caps) @ jnp.maximum(over, 0)
-
-    def final_penalty(self, left: Array) -> Array | float:
-        """On the budgets whose spending cannot be stopped."""
-        constraints, rows = self.model.constraints, self.model.constraints.rows("budget")
-        if not (penalties := np.take(self.extent.penalties, rows)).any():
-            return 0.0
-        over = -constraints.orientation[rows] * left / self.model.allowances / _SOFTNESS
-        soft = jnp.where(constraints.equal[rows], jnp.hypot(over, 1) - 1, jax.nn.softplus(over))
-        return _SOFTNESS * penalties @ soft
+        over = rise + self._urgency(t)[: len(self.caps)] * (jnp.minimum(excess, 0) - 1e-9)
+        return np.array(self.extent.penalties) @ jnp.maximum(over, 0)
 
     def _best(self, t: Array, m: Array, z: Array, prices: Array) -> Array:
         model, rows = self.model, self.model.constraints.rows("budget")
@@ -167,6 +157,11 @@ class Safeguard:
         prices = prices * model.constraints.orientation[rows]
         prices = jnp.where(model.constraints.equal[rows], prices, jnp.maximum(prices, 0))
         return model.budget_maximiser(t, m, z, prices)
+
+    def _urgency(self, t: Array) -> Array:
+        """Where controls act at once it grows towards T, so that a flow may end on the bound."""
+        usual, lags = self.extent.urgency, np.append(self.extent.lags, 0 * self.budgets)
+        return usual + 2.0 * (lags == 0) / (self.model.end - t + _LAST_MOMENT / usual)
 
     def _cap_excess(self, t: Array, m: Array) -> Array:
         return excess_of(self.model, self.caps, t, m)
@@ -192,4 +187,4 @@ class Safeguard:
 
     def _haste(self, t: Array, m: Array, left: Array, u: Array) -> Array:
         excess, rise = self._motion(t, m, left, u)
-        return rise + self.extent.urgency * excess
+        return rise + self._urgency(t) * excess

@@ -51,8 +51,10 @@ def control_chart(solution: Solution) -> Chart:
         f"The learned feedback{which}. A control leaves its lower bound across an orange curve, "
         f"and reaches its upper bound across a black one.{explanation}{outside}"
     )
-    if len(model.constraints.rows("target")):
-        caption += " Here a target's multiplier is the network's guess, which `eval` refines."
+    if solution.embedding and len(solution.embedding.dials):
+        caption += (
+            " Here each constraint's multiplier is the network's guess, which `eval` refines."
+        )
     if any(np.isnan(u).all(axis=0).any() for u in maps):
         caption += " A control whose states hold no mass on a slice is left blank there."
     return Chart("controls", "Controls", caption, figure, stacked(tables))

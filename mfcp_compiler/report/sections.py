@@ -103,9 +103,9 @@ def blank_note(maps: list[np.ndarray]) -> str:
 def _nodes(region: Region) -> int:
     """Along each side. An evaluation costs more with more states."""
     d = region.model.size
-    if len(region.model.constraints.rows("target")):  # each value takes several flows
+    if region.embedding and len(region.embedding.dials):  # each value takes several flows
         return 15 if d <= 3 else 9
-    if len(region.model.constraints.rows("cap")):  # and here one
+    if region.embedding and region.embedding.is_followed:  # and here one
         return 31 if d <= 3 else 11
     return 71 if d <= 3 else int(np.clip(75 / d**0.3, 15, 41))
 

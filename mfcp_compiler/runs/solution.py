@@ -85,8 +85,8 @@ class Solution:
     def value(self, t: ArrayLike, m: Law, left: Left = None, *, polish: bool = False) -> Any:
         """V: a float, or (n,). With `polish`, it is the cost of the `polished` plan.
 
-        With a cap or a target it is what the feedback pays. Where that cannot keep a constraint
-        there is no value: one point raises `Infeasible`, and a batch holds NaN.
+        With a cap, a budget or a target it is what the feedback pays. Where that breaks a
+        constraint there is no value: one point raises `Infeasible`, and a batch holds NaN.
         """
         if not (polish or self._may_break):
             return self._evaluate(_value, t, m, left)
@@ -140,7 +140,7 @@ class Solution:
 
     @property
     def _may_break(self) -> bool:
-        """Resources, and budgets that can be stopped, are kept unless the verdict saw otherwise."""
+        """Resources are kept unless the verdict saw otherwise."""
         if not len(self.model.constraints):
             return False
         if not self.verdict or is_followed(self.network):

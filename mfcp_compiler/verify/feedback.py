@@ -57,7 +57,7 @@ class Embedded:
         return jax.lax.fori_loop(0, _SWEEPS * count, turn, embedding.dials_of(x))
 
     def _own_value(self, t: Array, x: Array) -> Array:
-        return self.embedding.unit(x) * self.phi.value(t, x).astype(float)
+        return self.embedding.own_value(t, x, self.phi.value(t, x).astype(float))
 
     def _placed(self, t: Array, m: Array) -> Array:
         embedding, model = self.embedding, self.embedding.model
@@ -76,7 +76,6 @@ def feedback(learned: Learned) -> Partial:
 
 
 def is_followed(learned: Learned) -> bool:
-    """Whether V is told as what the feedback pays, since it must be followed anyway."""
     return isinstance(learned, Embedded) and learned.embedding.is_followed
 
 

@@ -118,7 +118,7 @@ def test_only_a_target_that_cannot_be_won_back_bounds_the_starts():
 
 def test_an_embedded_problem_has_the_flow_and_the_costs_of_its_own():
     model = mfcp.compile(mfcp.load("dengue"))
-    extent = Extent([11700, 0], [11700, 1e4], [11700, 2e4], 1.0, 1.0, [], [])
+    extent = Extent([11700, 0], [11700, 1e4], [11700, 2e4], 1.0, 1.0)
     embedding, rng = Embedding(model, extent), np.random.default_rng(0)
     m, u, p = model.initial * 1.0, rng.uniform(0, 0.75, 4), rng.normal(size=7)
     x, d = embedding.embedded(m), model.size

@@ -12,7 +12,7 @@ from mfcp_compiler.codegen.loading import CompiledModel, load_model
 from mfcp_compiler.codegen.module import module_source
 from mfcp_compiler.definition import Problem
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.model import use_float64
+from mfcp_compiler.model import set_up_jax
 from mfcp_compiler.problem.form import Form
 from mfcp_compiler.symbolic.blocks import split
 from mfcp_compiler.symbolic.solved import SolvedBlock, solve_block
@@ -23,7 +23,7 @@ from mfcp_compiler.symbolic.terms import with_memberships
 
 def compile(problem: Problem, *, numeric: bool = False) -> CompiledModel:
     """The problem as a Model. With `numeric`, no closed form is used. Turns on JAX's float64."""
-    use_float64()
+    set_up_jax()
     form = with_memberships(problem.form)
     blocks = split(form)
     reason = "the numeric solver was asked for" if numeric else None
@@ -41,7 +41,7 @@ def store(model: CompiledModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def restore(record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> CompiledModel:
     """The model that was stored, without solving again. Turns on JAX's float64."""
-    use_float64()
+    set_up_jax()
     try:
         problem = Problem.from_data(record["problem"], arrays)
         model = _generate(problem, with_memberships(problem.form), from_data(record["blocks"]))

@@ -12,7 +12,7 @@ from mfcp_compiler.dgm.checkpoint import Checkpoint
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.dgm.settings import Settings
 from mfcp_compiler.dgm.trainer import Trainer
-from mfcp_compiler.model import Model, use_float64
+from mfcp_compiler.model import Model, set_up_jax
 from mfcp_compiler.model.work import SECONDS
 
 CHECKPOINT_SECONDS = 5.0
@@ -47,7 +47,7 @@ def fit(
     An unfinished `start` goes on under its own settings and budget. A finished one is trained
     further, on the budget given.
     """
-    use_float64()
+    set_up_jax()
     trainer, budget = _opened(model, settings, trainings, goal, start)
     state, saved = trainer.state, -np.inf
     with threadpool_limits(1, "blas"):  # its idle threads spin, and take cores from XLA's

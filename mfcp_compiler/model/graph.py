@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+_FEW = 400
+"""Up to so many states times edges, sums are masked, since a scatter keeps a loop from fusing."""
+
 
 @dataclass(frozen=True, eq=False)
 class DenseGraph:
@@ -86,11 +89,10 @@ class SparseGraph:
 
     def prices(self, p: Array) -> Array:
         """p_j - p_i on each edge i -> j."""
-        p = self._with_outside(p, 0)
-        return p[self.target] - p[self.source]
+        return self._at(self.target, p, 0) - self._at(self.source, p, 0)
 
     def fluxes(self, m: Array, rates: Array) -> Array:
-        return self._with_outside(m, 1)[self.source] * rates
+        return self._at(self.source, m, 1) * rates
 
     def drift(self, m: Array, rates: Array) -> Array:
         flux = self.fluxes(m, rates)
@@ -115,10 +117,15 @@ class SparseGraph:
         empty = jnp.zeros((self.size, self.size), values.dtype)
         return empty.at[self.source, self.target].add(values, mode="drop")
 
-    def _with_outside(self, x: Array, value: int) -> Array:
-        return jnp.pad(x, (0, 1), constant_values=value) if self.is_open else x
+    def _at(self, ends: np.ndarray, x: Array, outside: int) -> Array:
+        x = jnp.pad(x, (0, 1), constant_values=outside) if self.is_open else x
+        if self.size * len(ends) <= _FEW:
+            return jnp.where(ends[:, None] == np.arange(len(x))[None], x[None], 0).sum(1)
+        return x[ends]
 
     def _by_state(self, ends: np.ndarray, values: Array) -> Array:
+        if self.size * len(ends) <= _FEW:
+            return jnp.where(np.arange(self.size)[:, None] == ends[None], values[None], 0).sum(1)
         return jnp.zeros(self.size, values.dtype).at[ends].add(values, mode="drop")
 
     def listed(self, values: Array) -> Array:

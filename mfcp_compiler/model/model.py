@@ -30,11 +30,6 @@ FADED = 18.0
 """The discount rate times the time at which a flow with no horizon is cut off."""
 
 
-def use_float64() -> None:
-    """Turn on JAX's float64 for the process."""
-    jax.config.update("jax_enable_x64", True)
-
-
 class Field(NamedTuple):
     """What a control does at one point."""
 

@@ -4,6 +4,7 @@ A control acts through the mass that it moves, its cell's length and the discoun
 orders of magnitude. SciPy's L-BFGS-B takes no such metric, and it changes with every step.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,11 @@ from mfcp_compiler.planning.watch import report
 
 _REFIT, _UNSTABLE = 1.7, 2.5
 """The step-error ratios at which the steps are fitted anew, and a trial is not believed."""
+_LINGERS = 0.75
+"""The least share of the metric that is left after a step.
+
+What was learned while a state was full would throw its controls about once it is empty.
+"""
 _HISTORY_ENTRIES = 2**22
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -37,6 +43,10 @@ class Iterate:
     def loss(self) -> np.ndarray:
         """What each cell loses by holding its control still."""
         return mesh.losses(self.problem.model, self.problem.nodes, self.controls, self.metric)
+
+
+Until = Callable[[Iterate], bool]
+"""Whether a descent may end at a point."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +72,15 @@ def on_mesh(
     return fitted(problem, model.control_set.project(controls))
 
 
-def fitted(problem: Transcription, controls: np.ndarray) -> Iterate | None:
-    """With steps fitted to this control. None if no steps give it a finite cost."""
+def fitted(problem: Transcription, controls: np.ndarray, anew: bool = False) -> Iterate | None:
+    """With steps fitted to this control. None if no steps give it a finite cost.
+
+    Unless `anew`, steps that are short enough are kept.
+    """
     for attempt in range(12):
         sweep = problem.forward(controls)
         finite = np.isfinite(sweep.cost)
-        if finite and sweep.error_ratio.max() <= 1.2:
+        if finite and sweep.error_ratio.max() <= 1.2 and (attempt or not anew):
             return Iterate(problem, controls, sweep, *problem.backward(controls, sweep))
         if not finite and sweep.error_ratio.max() <= 1.2:
             break
@@ -88,13 +101,14 @@ def descend(
     *,
     share: float = 0.0,
     box: Bounds | None = None,
+    until: Until = lambda point: False,
 ) -> Descent:
     """Go on until the last few steps save under `tolerance` of the cost, or `share` of the gain."""
     memory = _Memory(point.controls.size)
     box = box or (point.problem.model.lower, point.problem.model.upper)
     savings: list[float] = []
     slack = np.inf
-    while len(savings) < iterations:
+    while len(savings) < iterations and not until(point):
         if point.problem.blur is None:
             report(point.sweep.cost, len(point.controls), point)
         new = _line_search(point, memory.direction(point, box), box)
@@ -110,8 +124,9 @@ def descend(
         savings.append(point.sweep.cost - new.sweep.cost)
         memory.learn(point, new)
         point = new
-        if point.sweep.error_ratio.max() > _REFIT:
-            point = fitted(point.problem, point.controls) or point
+        ratio, steps = point.sweep.error_ratio, point.problem.substeps
+        if ratio.max() > _REFIT or np.ceil(ratio * steps).sum() < steps.sum() / 2:
+            point = fitted(point.problem, point.controls, anew=True) or point
             continue
         recent, size = max(3, len(savings) // 4), point.sweep.size
         slack = sum(savings[-recent:])
@@ -131,7 +146,7 @@ class _Memory:
         self.s, self.y = np.zeros((2, length, size))
         self.products = np.zeros((length, length))  # s_i . y_j
         self.rows: list[int] = []  # oldest first
-        self.scale = 1.0
+        self.scale, self.metric = 1.0, np.zeros(size)
 
     def direction(self, point: Iterate, box: Bounds) -> np.ndarray:
         (lower, upper), u, g = box, point.controls, point.gradient
@@ -143,7 +158,7 @@ class _Memory:
         shares = np.linalg.solve(products, s @ q)
         q -= shares @ y
         q *= free
-        np.divide(q, point.metric.ravel(), out=q, where=free)
+        np.divide(q, np.maximum(self.metric, point.metric.ravel()), out=q, where=free)
         q *= -self.scale
         q -= np.linalg.solve(products.T, products.diagonal() * shares + y @ q) @ s
         q *= free
@@ -152,7 +167,8 @@ class _Memory:
     def learn(self, old: Iterate, new: Iterate) -> None:
         row = self.rows.pop(0) if len(self.rows) == len(self.s) else len(self.rows)
         self.rows.append(row)
-        s, y, metric = self.s[row], self.y[row], new.metric.ravel()
+        self.metric = np.maximum(_LINGERS * self.metric, old.metric.ravel())
+        s, y, metric = self.s[row], self.y[row], np.maximum(self.metric, new.metric.ravel())
         np.subtract(new.controls.ravel(), old.controls.ravel(), out=s)
         np.subtract(new.gradient.ravel(), old.gradient.ravel(), out=y)
         moved = (s != 0) & (metric > 0)
@@ -184,6 +200,20 @@ def _line_search(point: Iterate, direction: np.ndarray, box: Bounds) -> Iterate 
             return Iterate(problem, controls, sweep, *problem.backward(controls, sweep))
         if believed and promised < 10 * rounding:
             return None
-        parabola = promised / (2 * (sweep.cost - cost + promised)) if believed else 0.25
-        length *= np.clip(parabola, 0.1, 0.5)
+        if believed:
+            length *= np.clip(promised / (2 * (sweep.cost - cost + promised)), 0.1, 0.5)
+        else:
+            direction, length = _steadied(point, controls, sweep), 1.0
     return None
+
+
+def _steadied(point: Iterate, controls: np.ndarray, sweep: Sweep) -> np.ndarray:
+    """A move towards controls that are too fast for the steps, as far as the steps allow.
+
+    A shorter ray would not do: in a nearly empty state any length carries a control to its bound.
+    """
+    before, after = point.sweep.error_ratio, sweep.error_ratio
+    with np.errstate(all="ignore"):
+        shares = ((_REFIT + _UNSTABLE) / 2 - before) / (after - before)
+    share = np.min(shares, where=(after > _UNSTABLE) & np.isfinite(after), initial=1)
+    return (np.clip(share, 0.1, 0.7) if share < 1 else 0.25) * (controls - point.controls)

@@ -21,7 +21,7 @@ from mfcp_compiler.planning.transcription import COARSEST
 _FEW = 4
 """Controls, or families of them, whose every corner is tried."""
 _MOST_CONSTANTS = 32
-_MOST_STEPS, _MOST_WORK = 2e4, 1e6
+_MOST_STEPS, _MOST_WORK = 2e4, 1e5
 """For the flow of one bold guess: its steps, and those times the size of the model."""
 
 

@@ -16,7 +16,7 @@ from jax import Array
 from mfcp_compiler.model import DenseGraph, Model
 from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.planning import mesh
-from mfcp_compiler.planning.descent import Bounds, Descent, Iterate, descend, fitted
+from mfcp_compiler.planning.descent import Bounds, Descent, Iterate, Until, descend, fitted
 from mfcp_compiler.planning.runge_kutta import TRACE
 
 _GRID, _HALVINGS = 48, 36
@@ -44,7 +44,9 @@ def needle_gain(point: Iterate) -> tuple[float, float]:
     return saved * count / taken, float(promise.sum()) * count / taken
 
 
-def descend_globally(point: Iterate, tolerance: float, iterations: int) -> Descent:
+def descend_globally(
+    point: Iterate, tolerance: float, iterations: int, *, until: Until = lambda point: False
+) -> Descent:
     """Steps of needles and descents in turn, until neither saves `tolerance` of the cost."""
     groups = np.arange(_Groups.of(point.problem.model).count)
     gain, used = 0.0, 0
@@ -54,10 +56,10 @@ def descend_globally(point: Iterate, tolerance: float, iterations: int) -> Desce
         box, saved = _short_of_kinks(moved, target), point.sweep.cost - moved.sweep.cost
         if turn and not saved and box is None:
             break
-        descent = descend(moved, tolerance, iterations if box is None else 30, box=box)
+        descent = descend(moved, tolerance, iterations if box is None else 30, box=box, until=until)
         point, gain, used = descent.best, gain + saved + descent.gain, used + descent.iterations
         slack = descent.slack + (saved + descent.gain) * (turn == _ROUNDS - 1)
-        if turn and saved + descent.gain <= tolerance * point.sweep.size:
+        if until(point) or (turn and saved + descent.gain <= tolerance * point.sweep.size):
             break
     return Descent(point, gain, slack, used)
 

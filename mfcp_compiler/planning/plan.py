@@ -191,9 +191,9 @@ def _refined(
 
     If `continuation` reached the same cost, no kink stopped the descent.
     """
-    first = descend(points[0], 1e-6, 40).best
-    may_be_rough = affordable(first.problem.model)
-    rough = may_be_rough and needle_gain(first)[0] > 1e-4 * first.sweep.size
+    trial = descend(points[0], 1e-6, 40)
+    first, may_be_rough = trial.best, affordable(trial.best.problem.model)
+    rough = may_be_rough and needle_gain(first)[0] > 1e-4 * first.sweep.size + trial.slack
     for method in [descend_globally] if rough else [descend, descend_globally]:
         refinement = Refinement(method, tolerance, effort.iterations)
         found = refinement.local_optima([first, *points[1:]])

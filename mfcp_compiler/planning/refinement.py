@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -50,13 +51,19 @@ def level_of(point: Iterate, error: float) -> Level:
 
 @dataclass(frozen=True)
 class Refinement:
-    method: Callable[[Iterate, float, int], Descent]
+    method: Callable[..., Descent]
     tolerance: float
     iterations: int
     """On each mesh."""
 
     def local_optima(self, points: list[Iterate]) -> list[Level]:
-        return [_level(self.method(point, 1e-5, min(self.iterations, 100))) for point in points]
+        """A descent is given up once it has all but joined an optimum that is known."""
+        found: list[Level] = []
+        for point in points:
+            joins = partial(_joins, found, point.sweep.cost)
+            descent = self.method(point, 1e-5, min(self.iterations, 100), until=joins)
+            found += [] if joins(descent.best) else [_level(descent)]
+        return found
 
     def best(self, found: list[Level], cells: int, meshes: int) -> Level:
         rivals = [self._placed(level, cells) for level in _contenders(list(map(_coarse, found)))]
@@ -117,6 +124,16 @@ class Refinement:
         return _level(self.method(point, self.tolerance / 50, self.iterations)) if point else None
 
 
+def _joins(known: list[Level], first: float, point: Iterate) -> bool:
+    """Whether a descent from the cost `first` has come near one of them, in flow and from above."""
+    return any(
+        -1e-3 * (near := 2e-3 * x.size + x.loss.sum()) <= point.sweep.cost - x.cost
+        and point.sweep.cost - x.cost <= min(near, (first - x.cost) / 20)
+        and _distance(level_of(point, 0), x) < _APART / 2
+        for x in known
+    )
+
+
 def _coarse(level: Level) -> Level:
     """With an error to suit a mesh that has not been compared with a finer one."""
     return replace(level, error=level.error + 3 * level.loss.sum() + 1e-2 * level.size)
@@ -124,7 +141,7 @@ def _coarse(level: Level) -> Level:
 
 def _contenders(rivals: list[Level]) -> list[Level]:
     """Those that may yet prove best, one for each distinct flow."""
-    ranked = sorted(rivals, key=lambda level: level.limit)
+    ranked = sorted(rivals, key=lambda level: level.limit + level.error)
     kept = ranked[:1]
     for level in ranked[1:]:
         hopeful = level.limit - level.error < kept[0].limit + kept[0].error

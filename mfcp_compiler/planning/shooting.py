@@ -157,6 +157,14 @@ def _constraint_of(model: Model) -> np.ndarray:
     return np.append(np.tile(rows("cap", "resource"), 4), rows("budget", "target"))
 
 
+def _inserted(whole: Any, places: np.ndarray, parts: Array) -> Array:
+    """`whole.at[places].set(parts)`, without the scatter that would keep a loop from fusing."""
+    if len(places) == len(whole):
+        return parts
+    chosen = np.arange(len(whole))[:, None] == places[None]
+    return jnp.where(chosen.any(axis=1), jnp.where(chosen, parts[None], 0).sum(axis=1), whole)
+
+
 def _finite(x: np.ndarray) -> np.ndarray:
     return x if np.isfinite(x.sum()) else np.where(np.isfinite(x), x, 0)
 
@@ -185,7 +193,7 @@ def _step(exact: Model, shared: _Shared, times: Array, point: Array) -> Step:
     (t, end, last), (x, free) = times, jnp.split(point, [state_size(exact)])
     d, h, budgets = exact.size, end - t, exact.constraints.rows("budget")
     model = exact.smoothed(shared.blur)
-    u = jnp.asarray(model.lower, float).ravel().at[free_controls(model)].set(free)
+    u = _inserted(model.lower.ravel().astype(float), free_controls(model), free)
     u = u.reshape(model.lower.shape)
 
     def law(x: Array) -> Array:
@@ -199,7 +207,7 @@ def _step(exact: Model, shared: _Shared, times: Array, point: Array) -> Step:
 
     def sides(t: Array, x: Array) -> Array:
         left, bound = model.sides(t, law(x), u)
-        return jnp.stack([left.at[budgets].set(x[d:]), bound])
+        return jnp.stack([_inserted(left, budgets, x[d:]), bound])
 
     found, inside = runge_kutta.stages(model, slopes, t, end, x), runge_kutta.instant(model, h)
     moved, paid = runge_kutta.change(found, h)
@@ -221,7 +229,7 @@ def _values(
 ) -> tuple[Array, Step]:
     def step(before: Array, row: tuple[Array, Array]) -> tuple[Array, Step]:
         times, point = row
-        point = jnp.where(chained, point.at[: len(before)].set(before), point)
+        point = jnp.where(chained, jnp.append(before, point[len(before) :]), point)
         found = _step(model, shared, times, point)
         return found.state, found
 

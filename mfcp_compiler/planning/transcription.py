@@ -202,7 +202,7 @@ def _terminal(model: Model, blur: Array | None, m: Array, decay: Array) -> tuple
 
 
 def _field(model: Model, window: _Window, t: Array, m: Array, u: Array) -> tuple[Array, Array]:
-    m = jnp.where(m > 0, m, m - jax.lax.stop_gradient(m) + TRACE)  # a stage may overshoot 0
+    m = jnp.where(m > 0, m, jnp.where(m < 0, 0, m) + TRACE)  # a stage may overshoot 0
     field = model.smoothed(window.blur).field(t, m, u)
     return field.drift, model.fading(t - window.start) * terms_of(model, field, window.blur)
 

@@ -19,7 +19,7 @@ from mfcp_compiler.dgm import Checkpoint, value_function
 from mfcp_compiler.equations.embedding import Embedding
 from mfcp_compiler.equations.extent import Extent
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.model import Model, use_float64
+from mfcp_compiler.model import Model, set_up_jax
 from mfcp_compiler.model.batches import in_batches, on_threads
 from mfcp_compiler.model.given import points_of
 from mfcp_compiler.planning.result import Plan
@@ -206,7 +206,7 @@ def to_data(solution: Solution) -> tuple[Record, dict[str, Arrays]]:
 def from_data(
     record: Record, archives: dict[str, Arrays], *, model: Model | None, run: str
 ) -> Solution:
-    use_float64()
+    set_up_jax()
     if model is None:
         if "problem" not in record:
             raise ProblemError(

@@ -15,7 +15,7 @@ from mfcp_compiler.dgm import Checkpoint, Progress, Settings, fit
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.equations.embedding import Embedding, embedding_of
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.model import Model, use_float64
+from mfcp_compiler.model import Model, set_up_jax
 from mfcp_compiler.runs.folder import (
     REPLACEMENT,
     claimed,
@@ -62,7 +62,7 @@ def train(
             during this call is completed by `resume`, not trained further.
         options: the other fields of `Settings`, such as `method`, `batch` and `width`.
     """
-    use_float64()
+    set_up_jax()
     _check_request(model, options, out, resume, overwrite)
     asked = {"seed": seed, "seconds": seconds, "steps": steps, **options}
     asked = {name: value for name, value in asked.items() if value is not None}

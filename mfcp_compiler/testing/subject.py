@@ -16,7 +16,7 @@ from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.compiler import compile
 from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.model import Model, use_float64
+from mfcp_compiler.model import Model, set_up_jax
 from mfcp_compiler.model.control_set import ControlSet
 from mfcp_compiler.testing.finding import brief
 from mfcp_compiler.testing.oracle import Formulas
@@ -55,7 +55,7 @@ class Subject:
     """
 
     def __init__(self, given: Problem | Model | str | Path, model: Model | None = None) -> None:
-        use_float64()
+        set_up_jax()
         self.model, problem = _model_and_problem(given, model)
         self.starts = self.model.state_space
         self._slots = self.model.control_slots

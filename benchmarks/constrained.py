@@ -4,7 +4,9 @@ import argparse
 import subprocess
 import tempfile
 import time
+import timeit
 
+import numpy as np
 from whole_run import print_row, started, train
 
 import mfcp_compiler as mfcp
@@ -27,6 +29,23 @@ def planning_seconds(name: str) -> float:
         return time.perf_counter() - began
 
 
+def polishing_gain(solution: mfcp.Solution) -> float:
+    """The time of plans from scratch over that of polishing, at points along the flow."""
+    flow = mfcp.simulate(solution)
+    rows = np.linspace(0, 0.6 * len(flow.times), 4).astype(int)
+    t, m, budgets = flow.times[rows], flow.laws[rows], solution.model.constraints.budgets
+    left = dict(zip(budgets, flow.left[rows].T.clip(0), strict=True)) if budgets else {}
+
+    def from_scratch() -> None:
+        for k in range(len(t)):
+            own = {name: x[k] for name, x in left.items()}
+            mfcp.plan(solution.model, t[k], m[k], left=own, tolerance=1e-6)
+
+    ways = from_scratch, lambda: solution.polished(t, m, left)
+    slow, fast = (timeit.repeat(way, number=1, repeat=2)[1] for way in ways)
+    return slow / fast
+
+
 def trained(name: str) -> list[str]:
     run = train(name)
     verdict, flow = run.solution.verdict, mfcp.simulate(run.solution)
@@ -37,6 +56,7 @@ def trained(name: str) -> list[str]:
         "" if verdict.violation is None else f"{verdict.violation:.0e}",
         f"{flow.cost / TRUE[name] - 1:.1e}",
         f"{worst_violation(flow.constraints)[1]:.0e}" if flow.constraints else "",
+        f"{polishing_gain(run.solution):.1f}×" if run.solution.model.size <= 10 else "",
     ]
 
 
@@ -44,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", default=TRUE)
     told = "value error", "worst error", "worst violation"
-    first = "overpaid from `initial`", "its violation"
+    first = "overpaid from `initial`", "its violation", "`--polish`"
     print_row("problem", "`plan`, s", "`train`, s", *told, *first, heading=True)
     for name in parser.parse_args().problems:
         print_row(name, f"{planning_seconds(name):.1f}", *trained(name))

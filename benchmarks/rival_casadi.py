@@ -104,7 +104,7 @@ def solve(model: CompiledModel, cells: int, seconds: float) -> Result:
     """One Runge-Kutta step for each cell, from the flow under a constant control."""
     f, d, constraints = Formulas(model), model.size, model.constraints
     slopes = ca.vertcat(
-        f.drift(), f.excesses("budget"), np.exp(-model.discount * f.t) * f.cost(f.form.running)
+        f.drift(), f.excesses("budget"), ca.exp(-model.discount * f.t) * f.cost(f.form.running)
     )
     field = ca.Function("field", [f.t, f.m, f.u], [slopes])
     ends, x = ca.SX.sym("ends", 2), ca.SX.sym("x", slopes.numel() - 1)

@@ -12,8 +12,8 @@ import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
 from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.planning.guesses import replayed
+from mfcp_compiler.verify.feedback import feedback
 from mfcp_compiler.verify.measurement import verify
-from mfcp_compiler.verify.starts import feedback
 
 PEAK = {"t": [0, 99, 100, 101, 365], "values": [0, 0, 1, 0, 0], "interp": "linear"}
 

@@ -155,7 +155,8 @@ def _search_cell(
             v = jnp.where(varied, v, u)
             priced, terms = model.terms_per_head(t, m, v, z)
             costs = model.lifted(m) * sum(terms, model.graph.per_head(model.lifted(m), priced))
-            return (costs if model.is_on_edges(u) else costs.sum()[None])[owner]
+            costs = costs if model.is_on_edges(u) else costs.sum()[None]
+            return jax.lax.optimization_barrier(costs)[owner]  # else each entry sums them anew
 
         best, saving = _minimise(score, low, high, u)
         return (jnp.where(varied, best, u), jnp.where(varied, saving, promise)), None

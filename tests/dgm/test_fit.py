@@ -10,8 +10,8 @@ import pytest
 import mfcp_compiler as mfcp
 from mfcp_compiler import dgm
 from mfcp_compiler.flow.follow import follow
+from mfcp_compiler.verify.feedback import feedback
 from mfcp_compiler.verify.measurement import verify
-from mfcp_compiler.verify.starts import feedback
 
 BRIEF = dgm.Settings(steps=320, batch=96)
 

@@ -22,7 +22,7 @@ from mfcp_compiler.dgm.signals import Signals
 from mfcp_compiler.dgm.stepping import Schedule
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import follow, follow_all
-from mfcp_compiler.verify.starts import feedback
+from mfcp_compiler.verify.feedback import feedback
 
 MODEL = replace(hand_models.weighted(4), discount=0.7)
 SCALES = Scales(20, 1, True, [], [])

@@ -10,7 +10,6 @@ from scipy.optimize import brentq
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.agents.optimum import solve_agents
-from mfcp_compiler.planning.watch import INTERRUPTED
 from mfcp_compiler.report import plan_chart
 from mfcp_compiler.tables import write_csv
 
@@ -133,7 +132,7 @@ def test_ctrl_c_gives_the_best_so_far(name):
             raise KeyboardInterrupt
 
     best = mfcp.plan(model_of(name), on_progress=press)
-    assert INTERRUPTED in best.reason and not best.settled
+    assert best.interrupted and not best.settled
     assert plan_of(name).cost < best.cost < 1.1 * plan_of(name).cost
 
 

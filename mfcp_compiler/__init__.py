@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mfcp_compiler.errors import Infeasible, ProblemError
 
 if TYPE_CHECKING:
-    from mfcp_compiler.api import agents, plan, simulate, verify
+    from mfcp_compiler.api import agents, plan, simulate, sweep, verify
     from mfcp_compiler.compiler import compile
     from mfcp_compiler.definition import Problem, load
     from mfcp_compiler.model import DenseGraph, Model, SparseGraph
@@ -41,6 +41,7 @@ __all__ = [
     "plan",
     "report",
     "simulate",
+    "sweep",
     "train",
     "verify",
 ]
@@ -52,7 +53,7 @@ _NAMES = {
     "compiler": ("compile",),
     "testing": ("check",),
     "runs.solution": ("Solution", "load_run"),
-    "api": ("agents", "plan", "simulate", "verify"),
+    "api": ("agents", "plan", "simulate", "sweep", "verify"),
     "runs.training": ("train",),
     "report": ("report",),
 }

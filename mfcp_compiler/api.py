@@ -3,30 +3,34 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mfcp_compiler.agents.optimum import Convergence, compare_agents
 from mfcp_compiler.agents.simulate import Simulation, simulate_agents
+from mfcp_compiler.codegen.variation import variation, with_formulas
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.backflow import require_no_backflow
 from mfcp_compiler.flow.follow import Flow, follow
 from mfcp_compiler.flow.keeping import measured
 from mfcp_compiler.model import Model, Policy
 from mfcp_compiler.model.columns import control_headers
-from mfcp_compiler.model.given import points_of
+from mfcp_compiler.model.given import points_of, start_of
 from mfcp_compiler.planning import plan as planning
-from mfcp_compiler.planning.mesh import middles
 from mfcp_compiler.planning.result import Guess, Plan, Schedule
-from mfcp_compiler.planning.tail import with_tail
 from mfcp_compiler.planning.watch import Progress, Watch
 from mfcp_compiler.runs.job import ACCEPT, require_threshold
 from mfcp_compiler.runs.solution import Law, PathLike, Solution, load_run
+from mfcp_compiler.studies.question import Question, require_positive
+from mfcp_compiler.studies.sensitivities import sensitivities_of
+from mfcp_compiler.studies.sweep import Row, Sweep, Sweeper
+from mfcp_compiler.studies.truth import in_another_world, replayed
 from mfcp_compiler.tables import read_reference
 from mfcp_compiler.tables.budgets import Left
-from mfcp_compiler.tables.points import read_left, read_schedule
+from mfcp_compiler.tables.points import read_columns, read_left, read_schedule
+from mfcp_compiler.tables.ranges import Given, grid_of, read_scenarios
 from mfcp_compiler.verify import measurement
 from mfcp_compiler.verify.feedback import follow_learned
 from mfcp_compiler.verify.verdict import Verdict
@@ -41,10 +45,12 @@ def verify(
     seed: int = 0,
     left: Left = None,
     on_progress: Callable[[float], None] = lambda share: None,
+    **parameters: Any,
 ) -> Verdict:
     """Measure the error against a CSV of true values, or else against plans from fresh starts.
 
-    Without a table, `seconds` sizes the sample: about that long on two cores.
+    Without a table, `seconds` sizes the sample: about that long on two cores. A varied
+    parameter that is given by keyword is held there, and else is drawn or read from the table.
     """
     require_threshold(accept)
     model = solution.model
@@ -53,16 +59,18 @@ def verify(
         given = read_left(Path(reference), model.constraints.budgets)
         m = np.hstack(points_of(model, t, m, given or left)[1:])
         solution.region.require(t, m)
-        return measurement.verify_against(
-            model, solution.network, t, m, values, accept=accept, on_progress=on_progress
-        )
+        chosen = solution.chosen(parameters | read_columns(Path(reference), solution.ranges))
+        options: dict = {"parameters": chosen, "accept": accept, "on_progress": on_progress}
+        return measurement.verify_against(model, solution.network, t, m, values, **options)
     if left:
         raise ProblemError("`left` is for the rows of a table. Fresh starts draw what is left too.")
     if not 0 <= seconds < np.inf:
         raise ProblemError(f"seconds must be a finite number, at least 0; got {seconds}.")
-    return measurement.verify(
-        model, solution.network, seconds=seconds, accept=accept, seed=seed, on_progress=on_progress
-    )
+    own = solution.central.at(**parameters)
+    is_held = [name in parameters or solution.values is not None for name in solution.ranges]
+    options = {"seconds": seconds, "accept": accept, "seed": seed, "on_progress": on_progress}
+    pinned = np.where(is_held, own.chosen({}), np.nan) if any(is_held) else None
+    return measurement.verify(model, own.network, pinned=pinned, **options)
 
 
 def plan(
@@ -75,6 +83,7 @@ def plan(
     seconds: float | None = None,
     guess: Solution | Guess | PathLike | None = None,
     every: float | None = None,
+    sensitivities: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Plan:
     """The optimal flow from one start, found without a network.
@@ -85,25 +94,50 @@ def plan(
         seconds: after so long, as on Ctrl-C, the best so far is returned.
         guess: controls to try as well: a plan, a flow, a solution, a run's folder or a CSV file.
         every: hold each decision for so long.
+        sensitivities: also give dV/dθ for every parameter.
     """
-    watch, (t, m, remaining) = Watch(seconds, on_progress), _start(model, t, initial, left)
-    for name, x in {"tolerance": tolerance, "seconds": seconds, "every": every}.items():
-        if not (isinstance(x, Real) and 0 < x < np.inf) and (x is not None or name == "tolerance"):
-            raise ProblemError(f"{name} must be a positive number, not {x!r}.")
-    tried = None if guess is None else _guess(model, guess, t, m, remaining)
-    best = planning.plan(
-        model, t, m, left=remaining, every=every, guess=tried, tolerance=tolerance, watch=watch
+    question, start = (
+        Question(t, initial, left, every, tolerance),
+        start_of(model, t, initial, left),
+    )
+    require_positive("seconds", seconds)
+    compiled = with_formulas(model) if sensitivities else None
+    watch = Watch(seconds, on_progress)
+    best = question.plan(
+        model, None if guess is None else _guess(model, guess, *start), watch=watch
     )
     best = replace(best, interrupted=watch.interrupted)
-    if not best.feasible:
+    if compiled is None or best.interrupted or not best.feasible:
         return best
-    if not best.settled and model.hamiltonian(t, m, np.zeros(model.size)) == np.inf:
-        raise ProblemError(
-            "the cost keeps falling, and the running cost has no lower bound at this start: "
-            "V may be -inf. Bound the controls, or make their cost grow."
-        )
-    require_no_backflow(model, middles(best.times), middles(best.laws), best.controls)
-    return with_tail(model, best) if model.is_endless and model.is_open else best
+    return replace(best, sensitivities=sensitivities_of(compiled, best, question))
+
+
+def sweep(
+    model: Model,
+    vary: Given = None,
+    *,
+    scenarios: Any = None,
+    t: float = 0.0,
+    initial: Law | None = None,
+    left: Left = None,
+    tolerance: float = planning.TOLERANCE,
+    every: float | None = None,
+    on_row: Callable[[Sweep, Row], None] = lambda sweep, row: None,
+) -> Sweep:
+    """A plan for each point of a grid, or for each scenario. Ctrl-C gives the rows that are done.
+
+    Args:
+        vary: for each parameter its values, or the text lo:hi:count.
+        scenarios: a CSV file or a DataFrame, with a column for each parameter.
+        on_row: called as each row is done, in no fixed order.
+    """
+    start_of(model, t, initial, left)
+    if bool(vary) == (scenarios is not None):
+        raise ProblemError("give either a grid, as in --vary beta=0.3:0.7:20, or --scenarios.")
+    known = list(with_formulas(model).problem.inputs.settable)
+    rows = grid_of(vary) if vary else read_scenarios(scenarios, known)
+    question = Question(t, initial, left, every, tolerance)
+    return Sweeper(Sweep(rows, model), variation(model, rows.names), question, on_row).run()
 
 
 def _guess(
@@ -129,7 +163,7 @@ def _guess(
 
 def simulate(
     subject: Solution | Model,
-    policy: Policy | None = None,
+    policy: Policy | Plan | None = None,
     *,
     t: float = 0.0,
     initial: Law | None = None,
@@ -137,17 +171,37 @@ def simulate(
     agents: int | None = None,
     replicas: int | None = None,
     seed: int = 0,
+    truth: Given = None,
     on_progress: Callable[[float], None] = lambda share: None,
+    **parameters: Any,
 ) -> Flow | Simulation:
     """Follow a feedback and add up its cost: the mean-field flow, or so many `agents`.
 
-    The feedback is the solution's own, or `policy`: a JAX function (t, m) -> control.
+    The feedback is the solution's own, or `policy`: a JAX function (t, m) -> control, or a plan to
+    replay. With `truth`, the flow is that of a world with those parameters, which the feedback does
+    not know. Other keywords set the parameters that the solution varies.
     """
+    if isinstance(subject, Solution):
+        subject = subject.at(**parameters)
+    elif parameters:
+        raise ProblemError(f"'{min(parameters)}' is no option. Only a solution takes parameters.")
+    if truth:
+        if not isinstance(subject, Solution) or (policy, agents, replicas) != (None,) * 3:
+            raise ProblemError("a truth is for the mean-field flow under a trained feedback.")
+        return in_another_world(subject, truth, Question(t, initial, left))
     model = subject.model if isinstance(subject, Solution) else subject
     learned = subject.network if policy is None and isinstance(subject, Solution) else None
     if (policy := learned.control if learned else policy) is None:
         raise ProblemError("give a trained Solution, or a Model and a policy.")
-    t, m, remaining = _start(model, t, initial, left)
+    if isinstance(policy, Plan) and initial is None:
+        t = t or policy.times[0]
+        initial = policy.laws[0] if t == policy.times[0] else None
+        if policy.left is not None and not left and policy.times[0]:
+            left = dict(zip(model.constraints.budgets, policy.left[0], strict=False))
+    t, m, remaining = start_of(model, t, initial, left)
+    if isinstance(policy, Plan) and agents is None and replicas is None:
+        return _checked(model, replayed(model, policy, t, m, remaining))
+    policy = policy.policy if isinstance(policy, Plan) else policy
     if agents is not None:
         return simulate_agents(
             model,
@@ -169,6 +223,10 @@ def simulate(
         raise ProblemError("`left` is for a trained feedback: a policy (t, m) cannot read it.")
     else:
         flow = measured(model, follow(model, policy, t, m, patience=32))
+    return _checked(model, flow)
+
+
+def _checked(model: Model, flow: Flow) -> Flow:
     require_no_backflow(model, flow.times, flow.laws, map(flow.control, flow.times, flow.laws))
     return flow
 
@@ -177,16 +235,5 @@ def agents(
     model: Model, agents: int | Sequence[int], *, t: float = 0.0, initial: Law | None = None
 ) -> Convergence:
     """The exact optimum of the N-agent problem for each N, beside the mean-field value."""
-    t, m, _ = _start(model, t, initial)
+    t, m, _ = start_of(model, t, initial)
     return compare_agents(model, np.atleast_1d(agents).tolist(), initial=m, t=t)
-
-
-def _start(
-    model: Model, t: float, initial: Law | None, left: Left = None
-) -> tuple[float, np.ndarray, np.ndarray]:
-    if not isinstance(model, Model):
-        raise ProblemError(f"expected a Model, not a {type(model).__name__}: compile it first.")
-    time, m, remaining = points_of(model, t, initial, left)
-    if m.ndim != 1:
-        raise ProblemError("give one start: a time and one law.")
-    return float(time), m, remaining

@@ -15,18 +15,28 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import set_up_jax
 from mfcp_compiler.problem.form import Form
 from mfcp_compiler.symbolic.blocks import split
+from mfcp_compiler.symbolic.ranges import over_ranges
 from mfcp_compiler.symbolic.solved import SolvedBlock, solve_block
 from mfcp_compiler.symbolic.storage import UnknownNode, from_data, to_data
 from mfcp_compiler.symbolic.sup import Numeric
 from mfcp_compiler.symbolic.terms import with_memberships
+from mfcp_compiler.tables.ranges import Ranges
 
 
 def compile(problem: Problem, *, numeric: bool = False) -> CompiledModel:
     """The problem as a Model. With `numeric`, no closed form is used. Turns on JAX's float64."""
+    return _compile(problem, {}, "the numeric solver was asked for" if numeric else None)
+
+
+def for_ranges(model: CompiledModel, ranges: Ranges) -> CompiledModel:
+    """The same problem, with only such sups as hold wherever these parameters lie in range."""
+    return _compile(model.problem, ranges, None)
+
+
+def _compile(problem: Problem, ranges: Ranges, reason: str | None) -> CompiledModel:
     set_up_jax()
-    form = with_memberships(problem.form)
+    form = _form(problem, ranges)
     blocks = split(form)
-    reason = "the numeric solver was asked for" if numeric else None
     solved = [solve_block(form, block, reason) for block in blocks]
     checked = [_checked(form, block) for block in solved]
     # Printed from their stored form, so that a run regenerates this very code.
@@ -44,13 +54,19 @@ def restore(record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Comp
     set_up_jax()
     try:
         problem = Problem.from_data(record["problem"], arrays)
-        model = _generate(problem, with_memberships(problem.form), from_data(record["blocks"]))
+        form = _form(problem, record.get("ranges", {}))
+        model = _generate(problem, form, from_data(record["blocks"]))
         model.check(jnp.zeros(()), jnp.full(model.size, 1 / model.size))
         return model
     except ProblemError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ProblemError(f"the stored Hamiltonian is damaged: {error}") from error
+
+
+def _form(problem: Problem, ranges: Ranges) -> Form:
+    form = over_ranges(problem.form, problem.inputs, ranges) if ranges else problem.form
+    return with_memberships(form)
 
 
 def _checked(form: Form, solved: SolvedBlock) -> SolvedBlock:

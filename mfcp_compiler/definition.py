@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from mfcp_compiler.presentation import as_markdown
 from mfcp_compiler.problem import limits
 from mfcp_compiler.problem.data import DataFile, require_series_in_horizon, with_data
 from mfcp_compiler.problem.files import description, problem_path
+from mfcp_compiler.problem.inputs import Inputs
 from mfcp_compiler.problem.lower import lower
+from mfcp_compiler.problem.namespace import Namespace
 from mfcp_compiler.problem.overrides import overridden
 from mfcp_compiler.problem.source import Source
 from mfcp_compiler.problem.spelling import as_file, plain
@@ -61,6 +64,10 @@ class Problem:
     def states(self) -> tuple[str, ...]:
         return self.form.states
 
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self._names, self.form)
+
     def __repr__(self) -> str:
         return f"<Problem {self.name}: {self.form.size} states, T = {self.form.horizon:g}>"
 
@@ -77,7 +84,8 @@ class Problem:
 
     def _lower(self, source: Source, name: str, about: str) -> "Problem":
         self.name, self.description, self.keys = name, about, source.keys
-        self.form, self.warnings = lower(source)
+        self._names = Namespace(source)
+        self.form, self.warnings = lower(self._names)
         return self
 
 

@@ -30,6 +30,7 @@ LAYERS = [
     "dgm",
     "verify",
     "runs",
+    "studies",
     "api",
     "report",
     "cli",

@@ -19,6 +19,7 @@ from mfcp_compiler.cli import (
     plan_command,
     problem_commands,
     run_commands,
+    sweep_command,
     train_command,
 )
 from mfcp_compiler.cli.cache import cache_compilations
@@ -63,6 +64,7 @@ app.command()(train_command.train)
 app.command("eval")(run_commands.evaluate)
 app.command()(run_commands.verify)
 app.command()(plan_command.plan)
+app.command()(sweep_command.sweep)
 app.command()(flow_commands.simulate)
 app.command()(flow_commands.agents)
 app.command()(run_commands.report)

@@ -22,7 +22,9 @@ from mfcp_compiler.cli.options import (
     Seed,
     Source,
     Time,
+    Values,
     compiled,
+    named_values,
     opened,
 )
 from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
@@ -39,6 +41,13 @@ def simulate(
     t: Time = 0.0,
     initial: Initial = None,
     left: Left = None,
+    values: Values = None,
+    truth: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUE", help="A parameter of the world, which the feedback does not know."
+        ),
+    ] = None,
     agents: Annotated[
         int | None, Option(metavar="N", help="Simulate N agents. [default: the mean-field flow]")
     ] = None,
@@ -56,7 +65,7 @@ def simulate(
     from mfcp_compiler.flow.follow import Flow
 
     prepare_outputs(csv, plot, overwrite)
-    solution = opened(run)
+    solution = opened(run).at(**named_values(values))
     with progress_bar("Simulating") as advance:
         result = mfcp.simulate(
             solution,
@@ -66,10 +75,11 @@ def simulate(
             agents=agents,
             replicas=replicas,
             seed=seed,
+            truth=truth,
             on_progress=advance,
         )
     if isinstance(result, Flow):
-        _write_flow(solution.model, result, csv, plot)
+        _write_flow(result.model or solution.model, result, csv, plot)
         _show_flow(solution.model, result, as_json)
     else:
         flow = mfcp.simulate(solution, t=t, initial=result.law)
@@ -169,10 +179,22 @@ def _whole_numbers(text: str) -> list[int]:
 
 
 def _show_flow(model: "mfcp.Model", flow: "Flow", as_json: bool) -> None:
+    from mfcp_compiler.studies.truth import Mismatch
+
     data = {
         name: getattr(flow, name) for name in ("cost", "error", "terms", "reason", "constraints")
     }
-    finished = math.isfinite(flow.cost)
+    finished, lines = math.isfinite(flow.cost), []
+    if isinstance(flow, Mismatch):
+        fixed, best = flow.fixed_plan, flow.optimum
+        data |= {"plan_cost": fixed.cost, "plan_constraints": fixed.constraints}
+        data |= {"optimal_cost": best.cost, "optimal_error": best.error}
+        rivals = {"the learned feedback": flow, "the model's fixed plan": fixed}
+        rows = [_compared(name, x, best.cost) for name, x in rivals.items()]
+        rows.append(
+            ["", "the optimum", figure(best.cost, best.error) if best.feasible else best.reason]
+        )
+        lines = ["In this world", table(rows)]
     show(
         as_json,
         {**data, "initial": flow.laws[0], "final": flow.laws[-1]},
@@ -182,8 +204,19 @@ def _show_flow(model: "mfcp.Model", flow: "Flow", as_json: bool) -> None:
         by_term(flow.terms),
         *by_constraint(flow.constraints),
         *ends(model, flow.times, flow.laws),
+        *lines,
         passed=finished,
     )
+
+
+def _compared(name: str, flow: "Flow", least: float) -> list[str]:
+    from mfcp_compiler.flow.keeping import worst_violation
+
+    constraint, violation = worst_violation(flow.constraints)
+    remark = f"{100 * (flow.cost - least) / abs(least):+.3g}%" if 0 < abs(least) < math.inf else ""
+    if violation > 1e-4:
+        remark = f"but it breaks '{constraint}' by {violation:.2g} of its bound"
+    return ["", name, f"{flow.cost:.7g}", remark if math.isfinite(flow.cost) else flow.reason]
 
 
 def _show_simulation(result: "Simulation", flow: "Flow", as_json: bool) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -27,6 +27,18 @@ Overrides = Annotated[
         help="Override a parameter, an index size, states, T, M or discount. Repeatable.",
     ),
 ]
+Values = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="A parameter that the run varies. Repeatable. [default: the file's value]",
+    ),
+]
+Every = Annotated[float | None, Option(metavar="DT", help="Hold each decision for so long.")]
+Tolerance = Annotated[
+    float | None, Option(metavar="X", help="The relative error to aim at. [default: 3e-6]")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Time = Annotated[float, Option("--t", help="The time to start from.")]
 Initial = Annotated[str | None, Option(metavar="LAW", help=f"The start: {LAW_HELP}")]
@@ -47,6 +59,12 @@ def compiled(source: str, overrides: list[str] | None) -> "CompiledModel":
     for warning in problem.warnings:
         note(f"Warning: {warning}")
     return mfcp.compile(problem)
+
+
+def named_values(values: list[str] | None) -> dict[str, Any]:
+    from mfcp_compiler.tables.ranges import checked_values
+
+    return checked_values(values)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from mfcp_compiler.cli.flow_lines import by_constraint, by_term, ends, figure
 from mfcp_compiler.cli.options import (
     AsJson,
     Csv,
+    Every,
     Initial,
     Left,
     Overrides,
@@ -17,14 +18,17 @@ from mfcp_compiler.cli.options import (
     Plot,
     Source,
     Time,
+    Tolerance,
     compiled,
 )
 from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
-from mfcp_compiler.cli.printing import note, show
+from mfcp_compiler.cli.printing import note, show, table
 
 if TYPE_CHECKING:
     from mfcp_compiler.planning.result import Plan
+    from mfcp_compiler.studies.sensitivities import Sensitivities
 
+_MOST_EFFECTS = 40
 _KEYS = (
     "cost",
     "error",
@@ -44,12 +48,8 @@ def plan(
     t: Time = 0.0,
     initial: Initial = None,
     left: Left = None,
-    every: Annotated[
-        float | None, Option(metavar="DT", help="Hold each decision for so long.")
-    ] = None,
-    tolerance: Annotated[
-        float | None, Option(metavar="X", help="The relative error to aim at. [default: 3e-6]")
-    ] = None,
+    every: Every = None,
+    tolerance: Tolerance = None,
     seconds: Annotated[
         float | None, Option(metavar="S", help="After so long, give the best so far.")
     ] = None,
@@ -57,6 +57,9 @@ def plan(
         Path | None,
         Option(metavar="FILE.csv|RUN", help="Controls to try first: a plan's, or a run's."),
     ] = None,
+    sensitivities: Annotated[
+        bool, Option("--sensitivities", help="Give dV/dθ for every parameter. --plot draws those.")
+    ] = False,
     csv: Csv = None,
     costates: Annotated[bool, Option("--costates", help="Add columns p[NAME] to --csv.")] = False,
     plot: Plot = None,
@@ -79,6 +82,7 @@ def plan(
             tolerance=TOLERANCE if tolerance is None else tolerance,
             seconds=seconds,
             guess=guess,
+            sensitivities=sensitivities,
             on_progress=on_progress,
         )
     if model.domain and not (inside := model.state_space.in_domain(best.laws)).all():
@@ -90,11 +94,15 @@ def plan(
         slopes = zip(model.states, best.costates.T, strict=True) if costates else ()
         write_table(csv, best.columns() | {f"p[{name}]": x for name, x in slopes})
     if plot:
-        from mfcp_compiler.report import plan_chart
+        from mfcp_compiler.report import plan_chart, sensitivity_chart
 
-        write_picture(plot, plan_chart(model, best))
+        found = best.sensitivities
+        write_picture(plot, sensitivity_chart(found) if found else plan_chart(model, best))
     data = {name: getattr(best, name) for name in _KEYS}
     data |= {"initial": best.laws[0], "final": best.laws[-1], "costates": best.costates[0]}
+    if sensitivities:
+        data["sensitivities"] = best.sensitivities
+        data["sensitivity_errors"] = best.sensitivities and best.sensitivities.errors
     show(as_json, data, *_lines(model, best))
     if best.interrupted or not best.feasible:
         raise Exit(130 if best.interrupted else 1)
@@ -112,4 +120,19 @@ def _lines(model: "mfcp.Model", best: "Plan") -> list[str]:
         *by_constraint(best.constraints),
         *[f"Other local optima cost {others}."] * bool(others),
         *ends(model, best.times, best.laws),
+        *(_sensitivity_lines(best.sensitivities) if best.sensitivities else []),
+    ]
+
+
+def _sensitivity_lines(found: "Sensitivities") -> list[str]:
+    rows = [
+        ["", x.name, f"{x.value:.6g}", figure(x.slope, x.error), f"{x.elasticity:+.4g}"]
+        for x in found.ranked[:_MOST_EFFECTS]
+    ]
+    fixed = ", ".join(name for name, x in found.items() if x is None)
+    return [
+        "Sensitivities. An elasticity is the per cent of the cost for 1% of the parameter",
+        table([["", "parameter", "value", "dV/dθ", "elasticity"], *rows]),
+        *["  The rest are smaller. --json has every entry."] * (len(found.ranked) > _MOST_EFFECTS),
+        *[f"  None, since they fix the structure or are infinite: {fixed}."] * bool(fixed),
     ]

@@ -8,7 +8,17 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.cli.options import LAW_HELP, AsJson, Left, Run, Seed, opened, unless_infeasible
+from mfcp_compiler.cli.options import (
+    LAW_HELP,
+    AsJson,
+    Left,
+    Run,
+    Seed,
+    Values,
+    named_values,
+    opened,
+    unless_infeasible,
+)
 from mfcp_compiler.cli.printing import entries, note, show
 
 
@@ -17,6 +27,7 @@ def evaluate(
     t: Annotated[float | None, Option("--t", help="The time. [default: 0]")] = None,
     m: Annotated[str | None, Option("--m", metavar="LAW", help=f"The law: {LAW_HELP}")] = None,
     left: Left = None,
+    values: Values = None,
     points: Annotated[
         Path | None,
         Option(metavar="FILE.csv", help="Columns t and m[NAME]. Prints CSV with a column `value`."),
@@ -33,10 +44,12 @@ def evaluate(
     if points and (t, m) != (None, None):
         raise mfcp.ProblemError("give either --points, or --t and --m.")
     if points:
-        _evaluate_file(opened(run), points, left, controls, polish, as_json)
+        _evaluate_file(opened(run), points, left, named_values(values), controls, polish, as_json)
     else:
         with unless_infeasible(as_json):
-            _evaluate_point(opened(run), t or 0.0, m, left, polish, as_json)
+            _evaluate_point(
+                opened(run).at(**named_values(values)), t or 0.0, m, left, polish, as_json
+            )
 
 
 def verify(
@@ -50,6 +63,7 @@ def verify(
     ] = 60,
     seed: Seed = 0,
     left: Left = None,
+    values: Values = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a run's true error."""
@@ -65,6 +79,7 @@ def verify(
             seed=seed,
             left=left,
             on_progress=advance,
+            **named_values(values),
         )
     show(as_json, asdict(verdict), str(verdict), passed=verdict.accepted)
 
@@ -88,6 +103,8 @@ def _evaluate_point(
     data: dict[str, Any] = {"t": t, "m": m}
     if len(remaining):
         data["left"] = dict(zip(model.constraints.budgets, remaining, strict=True))
+    if solution.ranges:
+        data["parameters"] = dict(zip(solution.ranges, solution.chosen({}), strict=True))
     if polish:
         best = feasible(*solution.polished(t, m, left))
         data |= {"value": best.cost, "error": best.error}
@@ -98,16 +115,25 @@ def _evaluate_point(
             "gradient": solution.gradient(t, m, left),
             "controls": solution.controls(t, m, left),
         }
+        more |= {"sensitivities": solution.sensitivities(t, m, left)} if solution.ranges else {}
         show(True, data | more)
     else:
         error = f" ± {data['error']:.1g}" if polish else ""
         print(f"V({t:g}, m) = {data['value']:.10g}{error} at m = ({entries(model.states, m)})")
+        if solution.ranges:
+            print(f"Parameters: {entries(list(solution.ranges), solution.chosen({}))}")
         listed = solution.listed_controls(t, m, left)
         print(f"Controls: {entries(model.control_labels, listed) or 'none'}")
 
 
 def _evaluate_file(
-    solution: "mfcp.Solution", path: Path, given: Left, controls: bool, polish: bool, as_json: bool
+    solution: "mfcp.Solution",
+    path: Path,
+    given: Left,
+    values: dict,
+    controls: bool,
+    polish: bool,
+    as_json: bool,
 ) -> None:
     import numpy as np
 
@@ -115,25 +141,29 @@ def _evaluate_file(
     from mfcp_compiler.model.given import points_of
     from mfcp_compiler.runs.answers import cost_and_error
     from mfcp_compiler.tables import read_points, write_csv
-    from mfcp_compiler.tables.points import read_left
+    from mfcp_compiler.tables.points import read_columns, read_left
 
     model, budgets = solution.model, solution.model.constraints.budgets
     t, m = read_points(path, model.states, model.horizon, model.is_open)
     left = dict(zip(budgets, points_of(model, t, m, given)[2].T, strict=True)) | read_left(
         path, budgets
     )
+    values = values | read_columns(path, solution.ranges)
+    chosen = np.broadcast_to(solution.chosen(values), (len(t), len(solution.ranges)))
+    values = dict(zip(solution.ranges, chosen.T, strict=True))
     if polish:
-        found = cost_and_error(solution.polished(t, m, left))
+        found = cost_and_error(solution.polished(t, m, left, **values))
         answers = dict(zip(("value", "error"), found, strict=True))
     else:
-        answers = {"value": solution.value(t, m, left)}
+        answers = {"value": solution.value(t, m, left, **values)}
     if as_json:
-        named = {"controls": solution.controls(t, m, left)} if controls else {}
+        named = {"controls": solution.controls(t, m, left, **values)} if controls else {}
+        named |= {"parameters": values} if values else {}
         show(True, {"t": t, "m": m, **({"left": left} if left else {}), **answers, **named})
     else:
-        columns = point_columns(model, t, m, points_of(model, t, m, left)[2]) | answers
+        columns = point_columns(model, t, m, points_of(model, t, m, left)[2]) | values | answers
         if controls:
-            columns |= control_columns(model, solution.listed_controls(t, m, left))
+            columns |= control_columns(model, solution.listed_controls(t, m, left, **values))
         write_csv(sys.stdout, columns)
     if len(model.constraints) and len(missing := np.flatnonzero(np.isnan(answers["value"]))):
         keeper = "no flow keeps" if polish else "the feedback cannot keep"

@@ -23,6 +23,10 @@ RUNS = Path("runs")
 def train(
     source: Source,
     overrides: Overrides = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=LO:HI", help="Train for a whole range of a parameter. Repeatable."),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run folder. [default: a new one in runs/]")
     ] = None,
@@ -99,6 +103,7 @@ def train(
                 seconds=seconds,
                 steps=steps,
                 accept=accept,
+                vary=vary,
                 out=folder,
                 resume=resume,
                 overwrite=overwrite,
@@ -177,7 +182,7 @@ def _how_to_go_on(source: str, overrides: list[str] | None, folder: Path, replac
 
 
 def _summarise(solution: "mfcp.Solution", folder: Path, as_json: bool) -> None:
-    model, last, verdict = solution.model, solution.checkpoint, solution.verdict
+    model, last, verdict = solution.central.model, solution.checkpoint, solution.verdict
     assert verdict is not None
     value = solution.claim_at_initial
     data = {name: getattr(last, name) for name in ("steps", "seconds", "loss", "reason")}
@@ -185,8 +190,11 @@ def _summarise(solution: "mfcp.Solution", folder: Path, as_json: bool) -> None:
         as_json,
         {"path": str(folder), **data, "value": value, **asdict(verdict)},
         f"Trained for {last.steps} steps in {last.seconds:.1f} s: {last.reason}",
-        f"V(0, m) = {value:.8g} at m = ({entries(model.states, model.initial)})",
-        *[f"Trained region: {solution.region.describe()['summary']}."] * model.is_open,
+        f"V(0, m) = {value:.8g} at m = ({entries(model.states, model.initial)})"
+        + f", {entries(list(solution.ranges), solution.central.chosen({}))}"
+        * bool(solution.ranges),
+        *[f"Trained region: {solution.region.describe()['summary']}."]
+        * bool(model.is_open or solution.ranges),
         str(verdict),
         f"The run is in {folder}. Next: mfcp report {shlex.quote(str(folder))}",
     )

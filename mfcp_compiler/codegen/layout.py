@@ -2,16 +2,16 @@
 
 import keyword
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from mfcp_compiler.codegen.writing import Names
 from mfcp_compiler.model import DenseGraph, Graph, SparseGraph
-from mfcp_compiler.problem.evaluate import evaluate
+from mfcp_compiler.problem.evaluate import Evaluator, evaluate, library
 from mfcp_compiler.problem.form import EdgeFamily, Form
 from mfcp_compiler.problem.nodes import EdgeSum, Mass, free_indices, j
 
@@ -38,6 +38,16 @@ class Layout:
             self._fields[name, declared] = self._names.claim(name)
         self.arguments[self._fields[name, declared]] = np.asarray(value)
         return f"par.{self._fields[name, declared]}"
+
+    def fields(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The `arguments` that other values of these parameters and series would change."""
+        found = {}
+        for name, x in values.items():
+            field = self._fields.get((name, name in self.form.parameters))
+            if field in self.arguments:
+                is_listed = self.arguments[field].ndim > np.ndim(x)
+                found[field] = self.shaped(x) if is_listed else x
+        return found
 
     @cached_property
     def graph(self) -> Graph:
@@ -69,21 +79,23 @@ class Layout:
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper bound of u. Both are 0 on an absent edge."""
-        families = self.form.controls
-        return self._bound([x.lower for x in families]), self._bound([x.upper for x in families])
+        return self.bounds_by(Evaluator.of(self.form))
 
-    def _bound(self, formulas: Sequence[sp.Expr]) -> np.ndarray:
-        pairs = zip(formulas, self.form.controls, strict=True)
-        listed = _joined([evaluate(self.form, x, family.members) for x, family in pairs], float)
-        return self.shaped(listed) if formulas else listed
+    def bounds_by(self, evaluator: Evaluator) -> tuple[Any, Any]:
+        def bound(side: str) -> Any:
+            parts = [evaluator.listed(getattr(x, side), x.members) for x in self.form.controls]
+            listed = library(*parts).concatenate([np.zeros(0), *parts])
+            return self.shaped(listed) if parts else listed
 
-    def shaped(self, listed: np.ndarray, absent: float = 0) -> np.ndarray:
+        return bound("lower"), bound("upper")
+
+    def shaped(self, listed: Any, absent: float = 0) -> Any:
         """One number for each control, or for each edge of an indexed problem, laid out as u."""
         if not isinstance(self.graph, DenseGraph):
             return listed
-        matrix = np.full(self.graph.shape, absent, listed.dtype)
-        matrix[self.graph.present] = listed
-        return matrix
+        present = self.graph.present
+        places = np.cumsum(present).reshape(present.shape) - 1
+        return library(listed).where(present, listed[places], absent)
 
     def _positions(self, edge: EdgeFamily, end: Mass) -> np.ndarray:
         return np.rint(evaluate(self.form, self.form.position(end), edge.members)).astype(int)

@@ -41,10 +41,14 @@ class CompiledModel(Model):
     resource_rule: ResourceRule | None
     source: str
     """The module whose functions this model calls."""
-    arguments: Mapping[str, np.ndarray]
-    """The fields of that module's `Parameters`."""
+    layout: Layout
     check: Callable[[Array, Array], None]
     """(t, m) -> raises a ValueError unless `arguments` meet what the sup rules assumed."""
+
+    @property
+    def arguments(self) -> Mapping[str, np.ndarray]:
+        """The fields of that module's `Parameters`."""
+        return self.layout.arguments
 
     def __repr__(self) -> str:
         return f"<CompiledModel {self.problem.name!r}, {self.size} states>"
@@ -63,24 +67,22 @@ def load_model(
     problem: Problem, layout: Layout, sups: Sequence[SolvedBlock], source: str
 ) -> CompiledModel:
     form, module = layout.form, run_source(source)
-    arguments = jax.device_put(layout.arguments)
-    parameters = {k: x for k, x in arguments.items() if x.dtype.kind == "f"}
     shared_out = form.is_open or any(x.block.gain.has(Multiplier) for x in sups)
     floor = FLOOR if shared_out or is_singular_on_faces(form) else 0.0
     constraints, rule = constraints_of(form), resource_rule(form, sups)
     sup: Any = PricedSup(module, layout, constraints, rule) if priced(form) else module
     idle = jax.jit(lambda t, m, par: sup.idle(t, m + floor, par))
 
-    par = module.Parameters(**arguments)
+    par = module.Parameters(**jax.device_put(layout.arguments))
 
     def bind(function: Callable, law: int) -> Bound:
-        return Bound(partial(_call, function, law, par), parameters)
+        return Bound(partial(_call, function, law, par, layout), {})
 
     return CompiledModel(
         problem=problem,
         sups=tuple(sups),
         source=source,
-        arguments=layout.arguments,
+        layout=layout,
         check=bind(module.check, law=1),
         states=form.states,
         graph=layout.graph,
@@ -111,8 +113,7 @@ def load_model(
         may_be_infinite=any(not isinstance(solved.answer, Formula) for solved in sups),
         floor=floor,
         classes=classes_of_states(form),
-        parameters=parameters,
-        smoothing=_Smoothing(form) if is_rough(form) else None,
+        smoothing=Bound(_Smoothing(form), {}) if is_rough(form) else None,
         kinks=partial(kink_planes, form) if is_rough(form) else None,
         cones=partial(cone_maps, form),
     )
@@ -124,24 +125,28 @@ class _Smoothing:
 
     form: Form
 
-    def __call__(self, width: Array) -> dict[str, Callable]:
-        module, arguments, name = self._loaded
+    def __call__(self, parameters: Mapping, width: Array) -> dict[str, Callable]:
+        module, layout, name = self._loaded
+        arguments = layout.arguments | layout.fields(parameters)
         par = module.Parameters(**jax.tree.map(jnp.asarray, arguments) | {name: width})
         functions = "rates", "running_costs", "terminal_costs"
         return {x: partial(getattr(module, x), par=par) for x in functions}
 
     @cached_property
-    def _loaded(self) -> tuple[ModuleType, dict[str, np.ndarray], str]:
+    def _loaded(self) -> tuple[ModuleType, Layout, str]:
         layout = Layout(smoothed(self.form))
         name = layout.argument(WIDTH, np.ones(()), declared=True).removeprefix("par.")
-        return run_source(field_source(layout)), layout.arguments, name
+        return run_source(field_source(layout)), layout, name
 
 
-def _call(function: Callable, law: int, par: Any, parameters: Mapping, *args: Any) -> Any:
+def _call(
+    function: Callable, law: int, par: Any, layout: Layout, parameters: Mapping, *args: Any
+) -> Any:
     """Supplies `par`. Everything is computed in the precision of the argument that is the law."""
     dtype = jnp.result_type(jnp.asarray(args[law]), float)
     with jax.ensure_compile_time_eval():
-        par = par._replace(**{name: jnp.asarray(x, dtype) for name, x in parameters.items()})
+        par = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, par)
+    par = par._replace(**{k: jnp.asarray(x, dtype) for k, x in layout.fields(parameters).items()})
     return function(*(jnp.asarray(x, dtype) for x in args), par)
 
 

@@ -161,8 +161,7 @@ class Rollouts:
 
     def _starts(self, rng: Generator, n: int) -> tuple[np.ndarray, ...]:
         t, m = draw_starts(self.model, self.context.scales, rng, n)
-        distance = np.abs(m - self.model.initial).sum(axis=1)
-        return t, m, np.interp(distance, [0, 0.5], TOLERANCES)
+        return t, m, np.interp(self.model.state_space.distances(m), [0, 0.5], TOLERANCES)
 
     def _restarts(self, rng: Generator) -> Restarts:
         """At first, short steps are seldom cut: the targets must reach far while phi is poor."""

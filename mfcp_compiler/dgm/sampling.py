@@ -27,7 +27,7 @@ def draw_starts(model: Model, scales: Scales, rng: Generator, n: int) -> tuple[n
     t = np.where(rng.random(n) < 0.2, layer, horizon * rng.uniform(-0.25, 1, n)).clip(0)
     nearness = rng.random(n) / NEAR
     m[nearness < 1] = space.near_initial(rng, m[nearness < 1])
-    t[nearness < 0.5], m[nearness < EXACT] = 0, model.initial
+    t[nearness < 0.5], m[nearness < EXACT] = 0, space.initials(rng, int(np.sum(nearness < EXACT)))
     return 0 * t if model.is_endless else t, m
 
 

@@ -4,10 +4,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from mfcp_compiler.equations.excess import (
     Probes,
@@ -20,6 +18,7 @@ from mfcp_compiler.errors import Infeasible, ProblemError
 from mfcp_compiler.flow.follow import Flow, follow
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning.plan import Effort, Plan, plan
+from mfcp_compiler.planning.result import held
 
 MARGINS = 0.5, 1.5
 """An open block's mass is trained from the first times its least to the second times its most."""
@@ -58,11 +57,15 @@ class Extent:
     """For each of these: as in `Dials`, and its multiplier at `initial`."""
 
 
-def extent_of(model: Model) -> Extent:
+def extent_of(model: Model, *others: Model) -> Extent:
+    """The masses also suit the `others`: the same problem at other parameters."""
+    if not (model.is_open or len(model.constraints.rows("cap", "budget", "target"))):
+        masses = model.state_space.masses.tolist()
+        return Extent(masses, masses, masses, urgency=1.0, cost=1.0)
     constraints, probes = model.constraints, Probes.of(model)
     _refuse_untrainable(model)
     stoppable, targets = stoppable_budgets(model, probes), constraints.rows("target")
-    best = plan(model, tolerance=1e-3, effort=Effort.for_the_cost(model, guesses=2))
+    best = _rough_plan(model)
     if not best.feasible:
         raise Infeasible(f"from `initial`, {best.reason}.")
     cost = sum(map(abs, best.terms.values())) or 1.0
@@ -78,8 +81,12 @@ def extent_of(model: Model) -> Extent:
     aimed = np.append(budgets, targets)
     chords = np.append(np.full(len(budgets), cost), _chords(model, best, cost))
     fading = model.fading(model.end)  # a terminal cost is discounted, and a price already is
+    plans = [(model, best), *((x, y) for x in others if (y := _rough_plan(x)).feasible)]
+    masses = np.array([_masses(*pair) for pair in plans])
     return Extent(
-        *_masses(model, best),
+        masses[:, 0].min(axis=0).tolist(),
+        masses[:, 1].max(axis=0).tolist(),
+        masses[:, 2].max(axis=0).tolist(),
         urgency=float(min(URGENCY * speed, 2000 / model.end)),
         cost=cost,
         penalties=(DETERRENT * np.maximum(prices[constraints.rows("cap")], cost)).tolist(),
@@ -91,6 +98,10 @@ def extent_of(model: Model) -> Extent:
         multipliers=(prices[aimed] / fading).tolist(),
         bends=[2 * BEND] * len(budgets) + _bends(model, best).tolist(),
     )
+
+
+def _rough_plan(model: Model) -> Plan:
+    return plan(model, tolerance=1e-3, effort=Effort.for_the_cost(model, guesses=2))
 
 
 def _aimed_budgets(
@@ -129,10 +140,8 @@ def _chords(model: Model, best: Plan, cost: float) -> np.ndarray:
     """For each target, the spread of the costs over that of its excess, among a few flows."""
     if not len(targets := model.constraints.rows("target")):
         return np.zeros(0)
-    held = (model.control_set.sample(share) + 0 * best.controls for share in (0.1, 0.5, 0.9))
-    flows = [
-        follow(model, Partial(_held, best.times, u), 0, model.initial, tolerance=1e-4) for u in held
-    ]
+    constant = (model.control_set.sample(share) + 0 * best.controls for share in (0.1, 0.5, 0.9))
+    flows = [follow(model, held(best.times, u), 0, model.initial, tolerance=1e-4) for u in constant]
     kept: list[Plan | Flow] = [best, *(flow for flow in flows if np.isfinite(flow.cost))]
     excess = jax.jit(partial(excess_of, model, targets, model.end))
     spread = np.ptp([excess(flow.laws[-1]) for flow in kept], axis=0)
@@ -152,13 +161,9 @@ def _masses(model: Model, best: Plan) -> tuple[list[float], list[float], list[fl
     )
     mean = best.laws.mean(axis=0) + 1e-9 * space.even
     fullest = mean * (highest / (space.component_masses(mean[None])[0] + 1e-300))[space.component]
-    flow = follow(model, Partial(_held, best.times, best.controls), 0, fullest, tolerance=1e-4)
+    flow = follow(model, best.policy, 0, fullest, tolerance=1e-4)
     reached = np.minimum(space.component_masses(flow.laws).max(axis=0), 50 * highest)
     return lowest.tolist(), highest.tolist(), np.where(space.is_open, 2 * reached, highest).tolist()
-
-
-def _held(times: Array, controls: Array, t: Array, m: Array) -> Array:
-    return controls[jnp.searchsorted(times[1:-1], t, side="right")]
 
 
 def _refuse_untrainable(model: Model) -> None:

@@ -1,7 +1,6 @@
 """Refuses a flow on which a rate is negative or infinite."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -44,7 +43,7 @@ class _Extremes(NamedTuple):
     highest_rate: Any
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _extremes(model: Model, t: Array, m: Array, u: Array) -> _Extremes:
     graph, rates = model.graph, model.field(t, m, u).rates
     rates, flux = graph.listed(rates), graph.listed(graph.fluxes(m, rates))

@@ -105,15 +105,18 @@ def follow(
     tolerance: float = 1e-10,
     at: Sequence[float] = (),
     patience: int = 1,
+    left: np.ndarray | None = None,
 ) -> Flow:
     """Follow `policy` from the law m at time t to the horizon, landing on each time in `at`.
 
     A policy that is a `jax.tree_util.Partial` is compiled once for all values of its arguments.
+    Given what is `left` of each budget, the flow keeps count. The policy reads it after the law.
     While it chatters the tolerance is loosened, to keep the steps to some thousands times
     `patience`. The error then comes from a second flow, with a quarter of the steps.
     """
     t, law = checked_start(model, t, m)
     policy = policy if isinstance(policy, Partial) else Partial(policy)
+    law = np.append(law, [] if left is None else left)
     stops = np.union1d(model.timeline.nodes(t), np.clip(at, t, model.end))
     flow, reached = _integrate(model, policy, law, stops, tolerance, patience)
     if reached == tolerance or np.isnan(flow.cost):
@@ -124,6 +127,15 @@ def follow(
         error=max(2 * abs(flow.cost - coarse.cost), flow.error / 10),
         reason=f"reached the horizon at the tolerance {reached:.0e}: the flow is rough or stiff",
     )
+
+
+def follow_idle(model: Model, t: float, m: ArrayLike, tolerance: float) -> Flow:
+    """Doing nothing."""
+    return follow(model, Partial(_idle, model), t, m, tolerance=tolerance)
+
+
+def _idle(model: Model, t: Array, m: Array) -> Array:
+    return model.idle(t, m)
 
 
 def follow_all(
@@ -149,7 +161,7 @@ class _State(NamedTuple):
     t: Array | np.float64
     step: Array | np.float64
     y: Array | np.ndarray
-    """The law, the running terms paid so far, and the time spent outside the bounds."""
+    """The law, any budgets left, the running terms paid, and the time spent out of bounds."""
 
 
 @dataclass
@@ -199,20 +211,21 @@ def _integrate(
         state, count, burst_times, burst_laws = jax.device_get(burst)
         taken = np.diff(burst_times[:count], prepend=before) > 0
         times.append(burst_times[:count][taken])
-        laws.append(np.maximum(burst_laws[:count][taken], 0))
+        laws.append(burst_laws[:count][taken])
         pace.note(count, state.t - before, model.end - state.t)
-        failure = _failure(model, state, pace, m)
+        failure = _failure(model, state, pace, m[:d])
     if state.y[-1] > 0:
         raise ProblemError("the policy leaves the bounds of the controls.")
     terminal = model.fading(model.end - start) * float(
         _terminal_cost(model, np.maximum(state.y[:d], 0))
     )
-    paid = np.append(state.y[d:-1], terminal) * (np.nan if failure else 1)
+    paid = np.append(state.y[len(m) : -1], terminal) * (np.nan if failure else 1)
     terms = dict(zip(names, paid.tolist(), strict=True))
     error = 10 * pace.loosest * float(np.abs(paid).sum())
     reason = failure or "reached the horizon"
-    flow = Flow(np.hstack(times), np.vstack(laws), terms, error, reason, policy, model=model)
-    return flow, pace.loosest
+    masses, left = np.split(np.vstack(laws), [d], axis=1)
+    flow = Flow(np.hstack(times), np.maximum(masses, 0), terms, error, reason, policy, model=model)
+    return replace(flow, left=left if left.size else None), pace.loosest
 
 
 def _failure(model: Model, state: _State, pace: _Pace, first: np.ndarray) -> str:
@@ -226,7 +239,7 @@ def _failure(model: Model, state: _State, pace: _Pace, first: np.ndarray) -> str
     return ""
 
 
-_terminal_cost = jax.jit(Model.terminal_cost, static_argnums=0)
+_terminal_cost = jax.jit(Model.terminal_cost)
 
 
 @jax.jit
@@ -234,7 +247,7 @@ def _apply(policy: Partial, t: Array, m: Array) -> Array:
     return jnp.asarray(policy(t, m), float)
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _advance(
     model: Model,
     policy: Partial,
@@ -246,14 +259,15 @@ def _advance(
 ) -> tuple[_State, Array, Array, Array]:
     """Try up to `_BURST` steps, landing on `stops`. Returns their count, and t and m after each."""
     d, span = model.size, model.end - start
-    tiny = 1e-14 * model.end
+    tiny, n = 1e-14 * model.end, len(state.y) - len(model.term_names)
+    budgets = model.constraints.rows("budget")[: n - d]
 
     def slope(stop: Array, t: Array, y: Array) -> Array:
         t, m = jnp.minimum(t, stop - tiny), jnp.maximum(y[:d], 0)  # data may jump at `stop`
-        u, outside = admissible(policy(t, m), *bounds)
+        u, outside = admissible(policy(t, jnp.append(m, y[d:n])), *bounds)
         here = model.field(t, m, u)
         paid = model.fading(t - start) * here.listed_terms
-        return jnp.concatenate([here.drift, paid, outside[None]])
+        return jnp.concatenate([here.drift, -model.sides(t, m, u)[0][budgets], paid, outside[None]])
 
     def attempt(carry: tuple) -> tuple:
         (t, step, y), count, times, laws = carry
@@ -269,12 +283,12 @@ def _advance(
         proposed = h * jnp.where(finite, jnp.clip(0.85 * ratio**-0.2, 0.1, 4), 0.1)
         proposed = jnp.where(t == stop, step, jnp.maximum(proposed, tiny))
         step = jnp.where(finite | (h > tiny), proposed, 0)
-        return _State(t, step, y), count + 1, times.at[count].set(t), laws.at[count].set(y[:d])
+        return _State(t, step, y), count + 1, times.at[count].set(t), laws.at[count].set(y[:n])
 
     return jax.lax.while_loop(
         lambda carry: (carry[0].t < model.end) & (carry[0].step > 0) & (carry[1] < _BURST),
         attempt,
-        (state, jnp.array(0), jnp.zeros(_BURST), jnp.zeros((_BURST, d))),
+        (state, jnp.array(0), jnp.zeros(_BURST), jnp.zeros((_BURST, n))),
     )
 
 
@@ -314,4 +328,9 @@ def _error_size(model: Model, old: Array, new: Array, error: Array) -> Array:
     size, d = jnp.maximum(jnp.abs(old), jnp.abs(new)), model.size
     heads = size[:d].sum() + 1e-100 if model.is_open else 1
     of_law = jnp.sqrt(jnp.mean((error[:d] / (size[:d] + 1e-5 * heads / d)) ** 2))
-    return jnp.maximum(of_law, jnp.abs(error[d:-1]).sum() / (size[d:-1].sum() + 1e-300))
+    n = len(size) - len(model.term_names)
+    of_budgets = jnp.max(
+        jnp.abs(error[d:n]) / (np.abs(model.allowances[: n - d]) + size[d:n] + 1e-300), initial=0
+    )
+    of_costs = jnp.abs(error[n:-1]).sum() / (size[n:-1].sum() + 1e-300)
+    return jnp.stack([of_law, of_budgets, of_costs]).max()

@@ -61,7 +61,7 @@ def worst_violation(constraints: dict[str, dict]) -> tuple[str, float]:
     return max(found.items(), key=lambda x: np.nan_to_num(x[1], nan=np.inf), default=("", 0.0))
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _sides(model: Model, policy: Partial, t: Array, points: Array) -> tuple[Array, Array]:
     def one(t: Array, point: Array) -> tuple[Array, Array]:
         return model.sides(t, point[: model.size], policy(t, point))

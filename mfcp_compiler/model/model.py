@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +24,12 @@ from mfcp_compiler.model.work import operations
 
 Policy = Callable[[Array, Array], Array]
 """A feedback (t, m) -> control."""
+_Value = TypeVar("_Value")
 
 
 FADED = 18.0
 """The discount rate times the time at which a flow with no horizon is cut off."""
+_PROBES = 8
 
 
 class Field(NamedTuple):
@@ -57,13 +59,32 @@ class Bound:
         return self.function(self.parameters, *arguments)
 
 
+def _shared(function: Callable[[Any], _Value]) -> "cached_property[_Value]":
+    """A property that is worked out once, for a model's origin."""
+    name = function.__name__
+    return cached_property(
+        wraps(function)(lambda x: function(x) if x.origin is x else getattr(x.origin, name))
+    )
+
+
+def _concrete(function: Callable[[Any], _Value]) -> "cached_property[_Value]":
+    """A property in NumPy. While the parameters are traced, it is the origin's."""
+
+    @wraps(function)
+    def read(model: "Model") -> _Value:
+        is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(model))
+        return getattr(model.origin, function.__name__) if is_traced else function(model)
+
+    return cached_property(read)
+
+
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """The functions take one point: a time t, a law m (d,), and a control u shaped like `lower`.
 
-    An edge array has the shape `graph.shape`. Drift and H are derived from the fields. As a pytree,
-    its leaves are the values of `parameters`.
+    An edge array has the shape `graph.shape`. Drift and H are derived from the fields. As a pytree
+    it has no leaves, unless it has `parameters`: then those, the discount and the horizon.
     """
 
     states: tuple[str, ...]
@@ -116,19 +137,31 @@ class Model:
     budget_maximiser: Callable[[Array, Array, Array, Array], Array] | None = None
     """(t, m, z, prices) -> the maximiser when what each budget integrates is paid for too."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    """The numbers that the `Bound` functions among the fields read."""
+    """The numbers that vary, which the `Bound` functions read in place of those compiled in."""
 
-    def tree_flatten(self) -> tuple[tuple[Any], "Model"]:
-        return (dict(self.parameters),), vars(self).get("_origin", self)
+    @property
+    def origin(self) -> "Model":
+        """The model whose compiled programs this one shares."""
+        return vars(self).get("_origin", self)
+
+    def with_parameters(self, parameters: Mapping[str, Any], **changes: Any) -> "Model":
+        """A model of the same origin."""
+        bound: dict = {
+            k: Bound(x.function, parameters) for k, x in vars(self).items() if type(x) is Bound
+        }
+        model = replace(self, **bound, **changes, parameters=parameters)
+        vars(model)["_origin"] = self.origin
+        return model
+
+    def tree_flatten(self) -> tuple[tuple, "Model"]:
+        varying = (dict(self.parameters), self.discount, self.horizon) if self.parameters else ()
+        return varying, self.origin
 
     @classmethod
-    def tree_unflatten(cls, origin: "Model", children: tuple[Any]) -> "Model":
-        parts = {part.name: getattr(origin, part.name) for part in fields(origin)}
-        bound = {k: Bound(x.function, *children) for k, x in parts.items() if isinstance(x, Bound)}
-        parts.update(bound, parameters=children[0])
-        model = cls(**parts)
-        vars(model)["_origin"] = origin
-        return model
+    def tree_unflatten(cls, origin: "Model", children: tuple) -> "Model":
+        if not children:
+            return origin
+        return origin.with_parameters(children[0], discount=children[1], horizon=children[2])
 
     @property
     def size(self) -> int:
@@ -140,7 +173,7 @@ class Model:
 
     @property
     def is_endless(self) -> bool:
-        return math.isinf(self.horizon)
+        return math.isinf(self.origin.horizon)
 
     @property
     def end(self) -> float:
@@ -152,7 +185,7 @@ class Model:
         """The numbers that one evaluation of the field holds, by which memory goes."""
         return max(math.prod(self.graph.shape), self.lower.size) + self.size
 
-    @cached_property
+    @_shared
     def work(self) -> float:
         """The operations in one evaluation of the sup and its field."""
 
@@ -161,7 +194,7 @@ class Model:
 
         return operations(optimal, np.zeros(()), np.zeros(self.size))
 
-    @cached_property
+    @_shared
     def field_work(self) -> float:
         return operations(self.field, np.zeros(()), np.zeros(self.size), self.lower)
 
@@ -169,7 +202,7 @@ class Model:
     def state_space(self) -> StateSpace:
         return StateSpace(self.graph, self.initial, self.domain)
 
-    @cached_property
+    @_concrete
     def control_set(self) -> ControlSet:
         return ControlSet(self.lower, self.upper, 10 * max(1, 1 / self.end))
 
@@ -177,15 +210,15 @@ class Model:
     def timeline(self) -> Timeline:
         return Timeline(self.end, self.jumps)
 
-    @cached_property
+    @_shared
     def kink_planes(self) -> np.ndarray:
         return self.kinks() if self.kinks else np.zeros((0, self.size))
 
-    @cached_property
+    @_shared
     def cone_maps(self) -> np.ndarray:
         return self.cones() if self.cones else np.zeros((0, self.size, self.size))
 
-    @cached_property
+    @_shared
     def growing_sets(self) -> np.ndarray:
         """Masks, (k, d), of the states that grow from a trace. None are sought in a huge model."""
 
@@ -199,31 +232,32 @@ class Model:
             at_vertices = np.asarray(jax.jit(jax.vmap(rates))(np.eye(self.size)))
         return growing_sets(self.graph, at_vertices * self.end > 1e-20)
 
-    @cached_property
+    @_concrete
     def constraint_sizes(self) -> np.ndarray:
         """The size of each bound or, where that is 0, of what the left side can be, (n,)."""
         if not len(self.constraints):
             return np.zeros(0)
-        rng, count = np.random.default_rng(0), 8
+        rng, count = np.random.default_rng(0), _PROBES
         spread = rng.dirichlet(np.ones(self.size), count) * (self.initial.sum() or 1)
         controls = np.array([self.control_set.sample(rng.random(self.lower.shape)) for _ in spread])
         points = np.linspace(0, self.end, count), (self.initial[None] + spread) / 2, controls
         with jax.core.eval_context():
-            sides = jax.jit(jax.vmap(self.sides))(*points)
+            sides = _sides(self, *points)
         left, bound = (np.nanmax(np.abs(np.asarray(x)), axis=0) for x in sides)
         left[self.constraints.rows("budget")] *= self.end
         return np.where(bound > 0, bound, np.where(left > 0, left, 1))
 
-    @cached_property
+    @_concrete
     def allowances(self) -> np.ndarray:
         """The whole of each budget."""
         if not len(rows := self.constraints.rows("budget")):
             return np.zeros(0)
+        point = 0.0, self.initial, self.control_set.sample(0.5)
         with jax.core.eval_context():
-            bounds = jax.jit(self.sides)(0.0, self.initial, self.control_set.sample(0.5))[1]
-            return np.asarray(bounds)[rows]
+            bounds = _sides(self, *(np.repeat([x], _PROBES, axis=0) for x in point))[1]
+        return np.asarray(bounds)[0, rows]
 
-    @cached_property
+    @_shared
     def control_labels(self) -> tuple[str, ...]:
         """A label for each real entry of u, such as `u`, `alpha[2]` or `a[0->1]`."""
         labels = []
@@ -237,13 +271,13 @@ class Model:
                 labels += [f"{name}[{', '.join(at)}]" if at else name for at in product(*axes)]
         return tuple(labels)
 
-    @cached_property
+    @_shared
     def control_slots(self) -> np.ndarray:
         """Where each listed control stands in the flattened u, which may hold padding."""
         places = np.arange(self.lower.size, dtype=float).reshape(self.lower.shape)
         return np.asarray(self.listed_controls(places)).astype(int)
 
-    @cached_property
+    @_shared
     def term_names(self) -> list[str]:
         """The running terms, in the order of their keys, and then "terminal" for g."""
         keys = sorted(jax.eval_shape(self.field, 0.0, self.initial, self.lower).terms)
@@ -421,3 +455,6 @@ class Model:
                 f"{t.shape}, {m.shape} and {p.shape}. Use jax.vmap for a batch."
             )
         return t, m, p
+
+
+_sides = jax.jit(jax.vmap(Model.sides, (None, 0, 0, 0)))

@@ -16,9 +16,13 @@ def is_infinite(model: Model, rate: Any) -> Any:
     return rate * model.end * (model.floor or 1e-300) > 1e-9
 
 
-def bad_rate(model: Model, edge: int, rate: float, place: str) -> ProblemError:
+def edge_name(model: Model, edge: int) -> str:
     ends = (*model.states, "")
-    name = f"{ends[model.graph.source[edge]]} -> {ends[model.graph.target[edge]]}".strip()
+    return f"{ends[model.graph.source[edge]]} -> {ends[model.graph.target[edge]]}".strip()
+
+
+def bad_rate(model: Model, edge: int, rate: float, place: str) -> ProblemError:
+    name = edge_name(model, edge)
     if rate > 0:
         return ProblemError(
             f"the rate {name} is infinite at {place}, so mass is "

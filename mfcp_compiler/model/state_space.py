@@ -73,6 +73,13 @@ class StateSpace:
             m[outside] = self._propose(rng, n, kind)[outside]
         return self.pulled_inside(rng, m, self.in_domain)
 
+    def initials(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return np.tile(self.initial, (n, 1))
+
+    def distances(self, m: np.ndarray) -> np.ndarray:
+        """From `initial`, (n,)."""
+        return np.abs(m - self.initial[None]).sum(axis=1)
+
     def near_initial(self, rng: np.random.Generator, others: np.ndarray) -> np.ndarray:
         """Laws at every distance from `initial`, each on the way to one of `others`, (n, d).
 

@@ -1,7 +1,6 @@
 """The controls that a search for the optimal flow begins with."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import product
 
 import jax
@@ -141,14 +140,14 @@ def _slowed(
     return u
 
 
-_sides = jax.jit(Model.sides, static_argnums=0)
+_sides = jax.jit(Model.sides)
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _idle(model: Model, t: Array, m: Array) -> Array:
     return model.idle(t, m)
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _fastest(model: Model, t: Array, m: Array, u: Array) -> Array:
     return model.graph.outgoing(model.field(t, m, u).rates).max()

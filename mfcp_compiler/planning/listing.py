@@ -117,6 +117,7 @@ def plan_of(best: Optimum, shown: Optimum, error: float, tolerance: float, stopp
         constraints=model.constraints.summary(flow.violations, prices),
         left=model.allowances[None] - spent if spent.size else None,
         model=model,
+        optimum=best,
     )
     return plan.completed(flow.terms, unit * _costates(shown)[:, : model.size])
 

@@ -135,7 +135,7 @@ def _short_of_kinks(point: Iterate, target: np.ndarray) -> Bounds | None:
     )
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _search_cells(model: Model, layout: tuple, groups: Array, *columns: Array) -> tuple:
     return jax.vmap(partial(_search_cell, model, layout, groups))(*columns)
 

@@ -236,4 +236,4 @@ def _conclusion(level: Level, tolerance: float, others: list[float], obstacle: s
     flow = level.problem.nodes, level.laws, level.controls
     model = level.problem.model
     found = Plan(cost, error, settled, reason, *flow, tuple(others), paid=float(paid), model=model)
-    return found.completed(level.terms, level.costates)
+    return replace(found, optimum=level).completed(level.terms, level.costates)

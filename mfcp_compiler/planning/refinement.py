@@ -33,6 +33,8 @@ class Level:
     error: float
     drop: float = np.nan
     """What the last bisection saved."""
+    coarser: "Level | None" = None
+    """The level that was bisected."""
 
     def settled(self, tolerance: float) -> bool:
         return bool(self.error <= tolerance * self.size)
@@ -115,7 +117,9 @@ class Refinement:
         limit = new.cost - drop / 3 if even else new.cost
         second_order = 3.5 * drop < old.drop < 4.5 * drop  # the limits then converge faster still
         change = abs(limit - old.limit) / (4 if second_order else 1)
-        return replace(new, limit=limit, error=change + 2 * new.error, drop=drop)
+        return replace(
+            new, limit=limit, error=change + 2 * new.error, drop=drop, coarser=old if even else None
+        )
 
     def _moved(self, level: Level, nodes: np.ndarray, step_tolerance: float) -> Level | None:
         old = level.problem

@@ -1,9 +1,12 @@
 """The plan that a search returns, and the controls that it may begin from."""
 
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.tree_util import Partial
 
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.columns import Columns, Tabular, flow_columns
@@ -19,6 +22,15 @@ class Guess(Protocol):
     def controls_at(self, times: np.ndarray) -> np.ndarray: ...
 
 
+def held(times: np.ndarray, controls: np.ndarray) -> Partial:
+    """The policy that holds each control from its time to the next, whatever the law."""
+    return Partial(_held, times, controls)
+
+
+def _held(times: Array, controls: Array, t: Array, m: Array) -> Array:
+    return controls[jnp.searchsorted(times[1:-1], t, side="right")]
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """Controls that are each held from their time to the next."""
@@ -31,7 +43,7 @@ class Schedule:
         return self.controls.take(cells, axis=0, mode="clip")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan(Tabular):
     """The best flow found. `cost` is its limit as the mesh is refined."""
 
@@ -58,10 +70,24 @@ class Plan(Tabular):
     """Whether Ctrl-C ended the search."""
     left: np.ndarray | None = field(default=None, kw_only=True)
     """Of each budget at each time, (k + 1, budgets)."""
+    sensitivities: Any = field(default=None, kw_only=True)
+    """If they were asked for: dV/dθ by the parameter's name."""
     model: Model | None = field(default=None, repr=False, kw_only=True)
+    optimum: Any = field(default=None, repr=False, kw_only=True)
+    """The search's own last `Level` or `Optimum`."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"optimum": None}
+
+    def __repr__(self) -> str:
+        return f"<Plan: cost {self.cost:.8g} ± {self.error:.1g}; {self.reason}>"
 
     def controls_at(self, times: np.ndarray) -> np.ndarray:
         return Schedule(self.times, self.controls).controls_at(times)
+
+    @property
+    def policy(self) -> Partial:
+        return held(self.times, self.controls)
 
     def completed(self, terms: np.ndarray, costates: np.ndarray) -> "Plan":
         """With the terms of the listed controls, and costates that are discounted to the start."""

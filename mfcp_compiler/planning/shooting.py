@@ -35,7 +35,7 @@ class Step(NamedTuple):
     error_ratio: Any = None
 
 
-class _Shared(NamedTuple):
+class Shared(NamedTuple):
     start: Any
     blur: Any
     averaged: Any
@@ -98,7 +98,7 @@ class Shooting:
 
     def values(self, point: np.ndarray, *, chained: bool = False) -> Step:
         """`chained` takes each step from where the last one ended."""
-        found = self._raw(self._times, point, chained)
+        found = self._raw(self.times, point, chained)
         if self.offsets is None:
             return found
         shifted = (a + b for a, b in zip(found[:3], self.offsets, strict=False))
@@ -106,13 +106,13 @@ class Shooting:
 
     def derivatives(self, point: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Jacobian of (state, cost, rows) for each step, and the Hessian of that . weights."""
-        kernel = partial(_derivatives, self.model, self._shared)
-        found = in_windows(kernel, _window(self.model), (), (self._times, point, weights))[1]
+        kernel = partial(_derivatives, self.model, self.shared)
+        found = in_windows(kernel, _window(self.model), (), (self.times, point, weights))[1]
         return jax.tree.map(_finite, found)
 
     def corrected(self, point: np.ndarray) -> "Shooting":
         """With offsets from three short steps for each, extrapolated."""
-        coarse, times, n = self._raw(self._times, point), self._times, state_size(self.model)
+        coarse, times, n = self._raw(self.times, point), self.times, state_size(self.model)
         thirds, state = [], point[:, :n]
         for k in range(3):
             ends = times[:, :1] + np.diff(times[:, :2]) * np.array([[k, k + 1]]) / 3
@@ -120,27 +120,27 @@ class Shooting:
             thirds.append(self._raw(part, np.hstack([state, point[:, n:]])))
             state = thirds[-1].state
         sides = np.stack([thirds[0].sides[:, 0], *(x.sides[:, 3] for x in thirds)], axis=1)
-        rows = _rows(self.model, self._shared, sides, np)
+        rows = _rows(self.model, self.shared, sides, np)
         fine = state, sum(x.terms for x in thirds), rows
         offsets = ((a - b) * 81 / 80 for a, b in zip(fine, coarse, strict=False))
         return replace(self, offsets=Step(*map(np.nan_to_num, offsets)))  # type: ignore[call-arg]
 
     def _raw(self, times: np.ndarray, point: np.ndarray, chained: bool = False) -> Step:
-        kernel = partial(_values, self.model, self._shared, chained)
+        kernel = partial(_values, self.model, self.shared, chained)
         first = point[0, : state_size(self.model)]
         return in_windows(kernel, _window(self.model), first, (times, point))[1]
 
     @cached_property
-    def _times(self) -> np.ndarray:
+    def times(self) -> np.ndarray:
         """Each step's two ends, and 1 for the last step."""
         return np.column_stack([self.nodes[:-1], self.nodes[1:], self.nodes[1:] == self.nodes[-1]])
 
     @cached_property
-    def _shared(self) -> _Shared:
+    def shared(self) -> Shared:
         constraints = self.model.constraints
         averaged = np.isin(constraints.kinds, ["resource"]) & (self.averaged | constraints.equal)
         scales = constraints.orientation / self.model.constraint_sizes
-        return _Shared(np.float64(self.nodes[0]), self.blur, averaged, scales)
+        return Shared(np.float64(self.nodes[0]), self.blur, averaged, scales)
 
 
 def state_size(model: Model) -> int:
@@ -174,7 +174,7 @@ def _window(model: Model) -> int:
     return 2 ** int(np.clip(17 - 2 * np.log2(width), 1, 8))
 
 
-def _rows(model: Model, shared: _Shared, sides: Any, xp: Any) -> Any:
+def _rows(model: Model, shared: Shared, sides: Any, xp: Any) -> Any:
     """From both sides of each constraint, (..., 4, 2, n). `xp` is NumPy or JAX's."""
     always, final = (
         model.constraints.rows(*x) for x in (("cap", "resource"), ("budget", "target"))
@@ -189,12 +189,15 @@ def _rows(model: Model, shared: _Shared, sides: Any, xp: Any) -> Any:
     )
 
 
-def _step(exact: Model, shared: _Shared, times: Array, point: Array) -> Step:
-    (t, end, last), (x, free) = times, jnp.split(point, [state_size(exact)])
-    d, h, budgets = exact.size, end - t, exact.constraints.rows("budget")
-    model = exact.smoothed(shared.blur)
+def _step(model: Model, shared: Shared, times: Array, point: Array) -> Step:
+    x, free = jnp.split(point, [state_size(model)])
     u = _inserted(model.lower.ravel().astype(float), free_controls(model), free)
-    u = u.reshape(model.lower.shape)
+    return step_from(model, shared, times, x, u.reshape(model.lower.shape))
+
+
+def step_from(exact: Model, shared: Shared, times: Array, x: Array, u: Array) -> Step:
+    (t, end, last), model = times, exact.smoothed(shared.blur)
+    d, h, budgets = exact.size, end - t, exact.constraints.rows("budget")
 
     def law(x: Array) -> Array:
         return jnp.where(x[:d] >= 0, x[:d], 0) + TRACE
@@ -223,9 +226,9 @@ def _step(exact: Model, shared: _Shared, times: Array, point: Array) -> Step:
     return Step(new, jnp.append(paid, terminal), _rows(model, shared, both, jnp), both, ratio)
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _values(
-    model: Model, shared: _Shared, chained: Array, used: Array, first: Array, columns: tuple
+    model: Model, shared: Shared, chained: Array, used: Array, first: Array, columns: tuple
 ) -> tuple[Array, Step]:
     def step(before: Array, row: tuple[Array, Array]) -> tuple[Array, Step]:
         times, point = row
@@ -236,8 +239,8 @@ def _values(
     return loop(step, used, first, columns)
 
 
-@partial(jax.jit, static_argnums=0)
-def _derivatives(model: Model, shared: _Shared, used: Array, _: tuple, columns: tuple) -> tuple:
+@jax.jit
+def _derivatives(model: Model, shared: Shared, used: Array, _: tuple, columns: tuple) -> tuple:
     def one(times: Array, point: Array, weights: Array) -> tuple[Array, Array]:
         def weighted(point: Array) -> tuple[Array, Array]:
             found = _step(model, shared, times, point)

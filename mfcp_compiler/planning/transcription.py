@@ -91,7 +91,7 @@ class Transcription:
         rates = np.pad(fine._steps(controls)[1].sum(axis=1) / fine._spans, 1, "edge")
         bends = np.nan_to_num(np.abs(np.diff(rates, 2)) * fine._spans) + 1e-300
         finer = replace(
-            self, nodes=fine._times, substeps=1 + (steps * bends / bends.sum()).astype(int)
+            self, nodes=fine.times, substeps=1 + (steps * bends / bends.sum()).astype(int)
         )
         return finer.forward(controls.repeat(fine.substeps, axis=0)).cost
 
@@ -130,13 +130,14 @@ class Transcription:
         return sums / (2 * self.substeps[:, None]), mean_fading(self.model, self.nodes)
 
     @cached_property
-    def _times(self) -> np.ndarray:
+    def times(self) -> np.ndarray:
+        """The ends of the steps."""
         return np.interp(np.arange(self.first_steps[-1] + 1), self.first_steps, self.nodes)
 
     @cached_property
     def _spans(self) -> np.ndarray:
         """The steps' lengths, discounted."""
-        return discounted_spans(self.model, self._times)
+        return discounted_spans(self.model, self.times)
 
     def _terminal(self, m: np.ndarray) -> tuple[float, np.ndarray]:
         decay = self.model.fading(self.nodes[-1] - self.nodes[0])
@@ -152,7 +153,7 @@ class Transcription:
         """Each window, after the indices of its first step and its first cell."""
         size = int(np.clip(2**17 // self.model.entries, 1, 512))
         cells = np.repeat(np.arange(len(self.substeps)), self.substeps)
-        times = self._times
+        times = self.times
         return [
             (
                 k,
@@ -195,7 +196,7 @@ def _finite(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _terminal(model: Model, blur: Array | None, m: Array, decay: Array) -> tuple[Array, Array]:
     cost, p = jax.value_and_grad(model.smoothed(blur).terminal_cost)(jnp.maximum(m, TRACE))
     return decay * cost, decay * _finite(p)
@@ -215,7 +216,7 @@ def _step(model: Model, window: _Window, k: Array, m: Array, u: Array) -> tuple[
     return (m + moved, paid), third_order(found, end - t, model.size)
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _forward(model: Model, window: _Window, controls: Array, m: Array, limit: Array) -> tuple:
     """The law, the terms paid and the step-error ratio of each step."""
 
@@ -232,7 +233,7 @@ def _forward(model: Model, window: _Window, controls: Array, m: Array, limit: Ar
     return jax.lax.fori_loop(0, window.used, step, (m, empty))[1]
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _backward(
     model: Model, window: _Window, controls: Array, laws: Array, p: Array, box: tuple
 ) -> tuple[Array, ...]:

@@ -37,6 +37,7 @@ def indexed_edges(names: Names) -> Members:
         raise ProblemError(f'put edges in a list: edges = ["{place.value}"].')
     else:
         condition = names.condition(place, Scope("edges"), pairs)
+        names.fix(condition)
         codes = _where(names.evaluator(condition), condition, d)
     if len(codes) == len(pairs):
         return pairs

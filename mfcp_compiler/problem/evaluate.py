@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -83,13 +84,14 @@ class Evaluator:
         grid = Grid.of(members)
         values = self(formula, grid if time is None else grid.at(t, np.asarray(time)))
         if members.rows is not None:
-            return np.broadcast_to(values, len(members))
-        values = np.broadcast_to(values, members.shape or 1)
+            return library(values).broadcast_to(values, len(members))
+        values = library(values).broadcast_to(values, members.shape or 1)
         return values[grid.masks[0]] if members.complete else values.ravel()
 
     def __call__(self, formula: sp.Basic, grid: Grid) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.asarray(self._value(formula, grid))
+            values = self._value(formula, grid)
+        return library(values).asarray(values)
 
     def walk(self, formula: sp.Basic, grid: Grid) -> Iterator[tuple[sp.Basic, Grid]]:
         """Each part of a formula, innermost first, with the points at which it is read."""
@@ -123,9 +125,10 @@ class Evaluator:
             return self._total(formula, grid)
         if isinstance(formula, sp.Piecewise):
             values, conditions = zip(*(pair.args for pair in formula.args), strict=True)
-            return np.select(self._values(conditions, grid), self._values(values, grid))
-        function = getattr(np, OPERATIONS[type(formula)].array)
+            tests, choices = self._values(conditions, grid), self._values(values, grid)
+            return library(*tests, *choices).select(tests, choices)
         arguments = self._values(formula.args, grid)
+        function = getattr(library(*arguments), OPERATIONS[type(formula)].array)
         return reduce(function, arguments) if len(arguments) > 1 else function(arguments[0])
 
     def _values(self, formulas: tuple[sp.Basic, ...], grid: Grid) -> list[np.ndarray]:
@@ -152,16 +155,18 @@ class Evaluator:
         if self.graph.rows is not None:
             source, target = (_gather(column, edge) for column in self.graph.rows.T)
             is_edge = (source == ends[0]) & (target == ends[1])
-        return np.where(is_edge, _gather(array, edge), 0.0)
+        return library(array).where(is_edge, _gather(array, edge), 0.0)
 
     def _total(self, total: Total, grid: Grid) -> np.ndarray:
         if self._is_on_listed_edges(total):
             inside, owner, shape = self._along_edges(total, replace(grid, masks=()))
-            terms = np.broadcast_to(self._value(total.body, inside), owner.shape)
-            return np.bincount(owner, terms, math.prod(shape)).astype(float).reshape(shape)
+            terms = self._value(total.body, inside)
+            terms = library(terms).broadcast_to(terms, owner.shape)
+            return added_up(owner, terms, math.prod(shape)).reshape(shape)
         inside = self._inside(total, replace(grid, masks=()))
         terms = self._value(total.body, inside)
-        return (terms + np.zeros_like(inside.values[total.index])).sum(axis=0)
+        shape = np.broadcast_shapes(terms.shape, inside.values[total.index].shape)
+        return library(terms).broadcast_to(terms, shape).sum(axis=0)
 
     def _inside(self, total: Total, grid: Grid) -> Grid:
         leading = (-1,) + (1,) * grid.ndim
@@ -212,6 +217,18 @@ def evaluate(
         if controls
     }
     return replace(Evaluator.of(form), m=m, controls=given).listed(formula, members, t)
+
+
+def library(*arrays: Any) -> Any:
+    """NumPy, unless one of the arrays is another library's, as a parameter that JAX traces is."""
+    others = (x for x in arrays if not isinstance(x, np.ndarray | np.generic))
+    return next((x.__array_namespace__() for x in others), np)
+
+
+def added_up(places: np.ndarray, terms: Any, size: int) -> Any:
+    if (xp := library(terms)) is np:
+        return np.bincount(places, terms, size).astype(float)
+    return xp.zeros(size).at[places].add(terms)
 
 
 def is_fixed(formula: sp.Basic) -> bool:

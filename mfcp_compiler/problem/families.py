@@ -7,13 +7,13 @@ import numpy as np
 import sympy as sp
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.problem import algebra
 from mfcp_compiler.problem.declarations import mentions_m
 from mfcp_compiler.problem.evaluate import ONE, Grid
 from mfcp_compiler.problem.form import ControlFamily, Cost, EdgeFamily, Members, is_open, population
 from mfcp_compiler.problem.keys import ARROW, Key, edge_key, restricted, state_key
 from mfcp_compiler.problem.namespace import Namespace
-from mfcp_compiler.problem.nodes import Control, Mass, i, j
+from mfcp_compiler.problem.nodes import Control, Mass, Parameter, i, j
+from mfcp_compiler.problem.references import parameter
 from mfcp_compiler.problem.scope import Scope, running
 from mfcp_compiler.problem.source import Place
 
@@ -64,7 +64,10 @@ def named(names: Namespace) -> Families:
 
 
 def _terminal(names: Namespace) -> Scope:
-    return Scope("g", time=algebra.number(names.top_level("T")), masses=True)
+    """Its t is T. A problem may have a state of that name."""
+    name, horizon = "T" + " (the horizon)" * ("T" in names.declared), names.top_level("T")
+    names.arrays[name], scope = np.asarray(horizon), Scope("g", masses=True)
+    return replace(scope, time=parameter(names, name, names.arrays[name], [], scope))
 
 
 def _indexed_cost(names: Namespace, key: str, scope: Scope) -> Iterator[Cost]:
@@ -83,6 +86,8 @@ def _edge_controls(names: Namespace, graph: Members) -> ControlFamily:
     has_m = "M" in names.source.keys
     if place := names.edge_bounds():
         control = _control(names, "a", graph, place, names.bounds(place))
+        if not (any(map(mentions_m, place.value)) or control.upper.has(Parameter)):
+            names.fixed.add("=M")
         if has_m and not any(map(mentions_m, place.value)):
             upper = names.evaluator(control.upper).listed(control.upper, graph)
             if np.any(upper != names.top_level("M")):
@@ -91,6 +96,7 @@ def _edge_controls(names: Namespace, graph: Members) -> ControlFamily:
     if not has_m:
         raise names.source.at().error("'M' is missing. Give the upper bound of a, as in M = 10.")
     if "M" in names.declared:
+        names.fixed.add("=M")
         return _control(names, "a", graph, names.source.at("M"), [0, names.top_level("M")])
     return _control(names, "a", graph, names.source.at("M"), [0, "M"])
 

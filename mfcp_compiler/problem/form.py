@@ -9,7 +9,7 @@ A plain name is a family with no indices and one member.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -163,6 +163,17 @@ class Form:
     """For each index that has them."""
     start_date: str | None
     """At t = 0, in ISO 8601, where the series agree on one. Time is then in days."""
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """For each parameter or series that varies, the least and the most of any of its entries."""
+
+    @property
+    def dynamics(self) -> list[tuple[sp.Basic, Members]]:
+        """The formulas that are read at every time."""
+        return [
+            *((edge.rate, edge.members) for edge in self.edges),
+            *((cost.formula, cost.members) for cost in self.running),
+            *((side, x.members) for x in self.constraints for side in (x.left, x.bound)),
+        ]
 
     @property
     def size(self) -> int:

@@ -117,4 +117,5 @@ def _in_range(names: Names, end: Mass, members: Members) -> np.ndarray:
 
 
 def _listed(names: Names, formula: sp.Expr, members: Members) -> np.ndarray:
+    names.fix(formula)
     return names.evaluator(formula).listed(formula, members)

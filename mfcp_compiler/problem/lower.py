@@ -1,6 +1,7 @@
 """From a problem's keys to its lowered form."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
@@ -15,13 +16,12 @@ from mfcp_compiler.problem.namespace import Namespace
 from mfcp_compiler.problem.nodes import Parameter, Series, t
 from mfcp_compiler.problem.parameters import numbers
 from mfcp_compiler.problem.scope import Scope
-from mfcp_compiler.problem.source import Source
 from mfcp_compiler.tables import checked_laws
 
 
-def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
+def lower(names: Namespace) -> tuple[Form, tuple[str, ...]]:
     """The form, and a warning for each thing declared that has no effect."""
-    names = Namespace(source)
+    source = names.source
     states, horizon, discount = tuple(names.positions), _horizon(names), _discount(names)
     if math.isinf(horizon):
         _require_no_end(names, discount)
@@ -30,11 +30,6 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
     initial, domain = _initial(names, states, is_open(parts.edges)), _domain(names)
     warnings = _unused(names)
 
-    dynamics = [(edge.rate, edge.members) for edge in parts.edges]
-    dynamics += [(cost.formula, cost.members) for cost in parts.running]
-    dynamics += [(side, x.members) for x in constraints for side in (x.left, x.bound)]
-    if math.isinf(horizon):
-        _require_no_time(names, [x for x, _ in dynamics])
     costs = (*parts.running, *parts.terminal)
     formulas = sp.Tuple(
         *(x for edge in parts.edges for x in (edge.source, edge.target, edge.rate)),
@@ -60,10 +55,13 @@ def lower(source: Source) -> tuple[Form, tuple[str, ...]]:
         discount=discount,
         initial=initial,
         domain=domain,
-        jumps=_jumps(names, dynamics, horizon),
+        jumps=(),
         member_names={k: labels for k in indices if (labels := names.axis(k).names)},
         start_date=starts.pop() if len(starts) == 1 else None,
     )
+    if math.isinf(horizon):
+        _require_no_time(names, [x for x, _ in form.dynamics])
+    form = replace(form, jumps=_jumps(names, form.dynamics, horizon))
     require_kept_at_initial(names, form)
     return form, (*dict.fromkeys(names.doubts), *warnings)
 

@@ -32,6 +32,8 @@ class Names(ABC):
         self.named = is_named(source)
         self.declared = declarations(source)
         self.used: set[str] = set()
+        self.fixed: set[str] = set()
+        """The parameters and settings whose values went into a size, an edge or a subscript."""
         self.doubts: list[str] = []
         self.arrays: dict[str, np.ndarray] = {}
         self.series: dict[str, TimeSeries] = {}
@@ -42,6 +44,13 @@ class Names(ABC):
     def use(self, name: str) -> Declaration:
         self.used.add(name)
         return self.declared[name]
+
+    def fix(self, formula: sp.Basic) -> None:
+        self.fixed |= {x.name for x in formula.atoms(Parameter)}
+
+    def settled(self) -> list[tuple[str, Any]]:
+        """Each value that was worked out, after those that it rests on."""
+        return list(self._values.items())
 
     def known(self, scope: Scope) -> list[str]:
         indexed = [] if self.named else ["a", "M"]
@@ -95,6 +104,7 @@ class Names(ABC):
 
     def count(self, place: Place, what: str, limit: int) -> int:
         number = self.constant(place, what)
+        self.fix(self.read(place, Scope(what, infinite=True)))
         if not 1 <= number <= limit or abs(number - round(number)) > 1e-9:
             raise place.error(f"{what} must be a whole number from 1 to {limit:,}, not {number:g}.")
         return round(number)
@@ -109,13 +119,17 @@ class Names(ABC):
         return value
 
     def top_level(self, key: str) -> float:
-        place, part = self.source.at(key), None
-        if key == "M" and key not in self.source.keys:
-            if self.named or not (bounds := self.edge_bounds()):
-                raise ProblemError("M is missing. Give the upper bound of a, as in M = 10.")
-            place, part = bounds, self.bounds(bounds)[1]
+        place, value = self.written(key)
         self.used.add(f"={key}")
-        return self._once(f"={key}", place, lambda: self.constant(place, key, part))
+        return self._once(f"={key}", place, lambda: self.constant(place, key, value))
+
+    def written(self, key: str) -> tuple[Place, Any]:
+        """Where a top-level key is given, and as what."""
+        if key != "M" or key in self.source.keys:
+            return self.source.at(key), self.source.at(key).value
+        if self.named or not (bounds := self.edge_bounds()):
+            raise ProblemError("M is missing. Give the upper bound of a, as in M = 10.")
+        return bounds, self.bounds(bounds)[1]
 
     def edge_bounds(self) -> Place | None:
         """Where an indexed problem gives a = [lo, hi]."""

@@ -50,6 +50,7 @@ class Namespace(Names):
             raise ProblemError("a sum's limit cannot rest on an index that has limits of its own")
         members = self.bounded(Members(indices, tuple(scope.sizes[k] or 0 for k in indices)))
         for end in (first, last):
+            self.fix(end)
             algebra.verify(end)
             check_ranges(self, end, members, finite=True)
         ends = [self.evaluator(end)(end, Grid.of(members)) for end in (first, last)]

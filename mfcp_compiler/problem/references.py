@@ -120,15 +120,19 @@ def _declared(
     value = names.parameter(name) if declared.kind == "parameter" else None
     if isinstance(value, np.ndarray):
         shape = (names.size,) * 2 if declared.is_on_edges else value.shape
-        return _parameter(name, value, _subscripts(reader, name, subscripts, shape, scope), scope)
+        at = _subscripts(reader, name, subscripts, shape, scope)
+        return parameter(names, name, value, at, scope)
     if isinstance(value, TimeSeries):
         _subscripts(reader, name, subscripts, (), scope)
         return Series.of(name, _time(scope, f"the time series '{name}'"))
     return _substituted(reader, declared, subscripts, scope)
 
 
-def _parameter(name: str, value: np.ndarray, subscripts: list[sp.Expr], scope: Scope) -> sp.Expr:
+def parameter(
+    names: Names, name: str, value: np.ndarray, subscripts: list[sp.Expr], scope: Scope
+) -> sp.Expr:
     if not value.ndim and (scope.in_subscript or np.isinf(value)):
+        names.fixed |= {name} if scope.in_subscript else set()
         return algebra.number(float(value))
     return Parameter.of(name, *subscripts)
 
@@ -154,7 +158,7 @@ def _built_in(reader: Reading, name: str, scope: Scope) -> sp.Basic:
     if name == "t":
         return _time(scope, "t")
     if name in ("T", "M", "d"):
-        return _parameter(name, reader.names.setting(name), [], scope)
+        return parameter(reader.names, name, reader.names.setting(name), [], scope)
     if name in CONSTANTS:
         return CONSTANTS[name]
     if name in ("i", "j") and not reader.names.named:

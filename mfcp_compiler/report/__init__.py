@@ -4,6 +4,7 @@ from mfcp_compiler.report.agent_charts import convergence_chart, simulation_char
 from mfcp_compiler.report.chart import Chart
 from mfcp_compiler.report.flows import flow_chart, plan_chart
 from mfcp_compiler.report.page import report, write_figures
+from mfcp_compiler.report.what_if import sensitivity_chart, sweep_chart
 
 __all__ = [
     "Chart",
@@ -11,6 +12,8 @@ __all__ = [
     "flow_chart",
     "plan_chart",
     "report",
+    "sensitivity_chart",
     "simulation_chart",
+    "sweep_chart",
     "write_figures",
 ]

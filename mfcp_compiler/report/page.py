@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mfcp_compiler import __version__
 from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.follow import Flow, follow
+from mfcp_compiler.flow.follow import Flow, follow_idle
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.presentation import formulas
 from mfcp_compiler.report.agent_charts import agents_chart
@@ -24,10 +24,11 @@ from mfcp_compiler.report.graph_chart import graph_chart, is_drawable
 from mfcp_compiler.report.history import loss_chart
 from mfcp_compiler.report.mathml import mathml
 from mfcp_compiler.report.value import value_chart
+from mfcp_compiler.report.what_if import parameter_chart
 from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.verify.feedback import feedback, follow_learned
 
-_ORDER = ("flow", "graph", "value", "controls", "agents", "losses")
+_ORDER = ("flow", "graph", "parameters", "value", "controls", "agents", "losses")
 """On the page. The answer comes first."""
 
 Drawing = Callable[[], list[Chart]]
@@ -42,6 +43,7 @@ class _Plate:
 
 def write_figures(solution: Solution, folder: str | os.PathLike[str]) -> list[Path]:
     """Write the figures that are quick to draw, and return their PNG files."""
+    solution = solution.central
     flow = flow_chart(solution.model, *_flows(solution))
     charts = [loss_chart(solution.checkpoint), value_chart(solution), flow]
     return [chart.save(folder) for chart in charts]
@@ -49,6 +51,7 @@ def write_figures(solution: Solution, folder: str | os.PathLike[str]) -> list[Pa
 
 def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
     """Write `index.html` and each figure as PDF, PNG and CSV into `folder`. Returns the page."""
+    solution = solution.central
     model, folder = solution.model, Path(folder)
     drawings = _drawings(solution)
     drawn = on_threads(partial(_plates, folder, threading.Lock()), drawings.values())
@@ -82,6 +85,7 @@ def _drawings(solution: Solution) -> dict[str, Drawing]:
         "the flow": partial(_answer, solution),
         "the controls": lambda: [control_chart(solution)] if model.control_labels else [],
         "V": lambda: [value_chart(solution)],
+        "the parameters": lambda: [parameter_chart(solution)] if solution.ranges else [],
         "the losses": lambda: [loss_chart(solution.checkpoint)],
     }
 
@@ -105,5 +109,5 @@ def _answer(solution: Solution) -> list[Chart]:
 def _flows(solution: Solution) -> list[Flow]:
     """From `initial`: under the feedback, and doing nothing."""
     model = solution.model
-    flows = partial(follow_learned, model, solution.network), partial(follow, model, model.idle)
+    flows = partial(follow_learned, model, solution.network), partial(follow_idle, model)
     return list(on_threads(lambda flow: flow(0.0, model.initial, tolerance=1e-8), flows))

@@ -37,7 +37,7 @@ def refuse(model: Model, t: float, point: np.ndarray, broken: str) -> NoReturn:
     )
 
 
-def polish(model: Model, learned: Learned, t: float, point: np.ndarray) -> Plan:
+def polished(model: Model, learned: Learned, t: float, point: np.ndarray) -> Plan:
     m, left = np.split(point, [model.size])
     flow = follow_learned(model, learned, t, point, tolerance=1e-5)
     effort = Effort.for_the_cost(model, guesses=0)

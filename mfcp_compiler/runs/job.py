@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from mfcp_compiler.dgm import Checkpoint, Settings
 from mfcp_compiler.dgm.budget import GOAL, ORDINARY
+from mfcp_compiler.equations.embedding import Embedding
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.work import SECONDS
@@ -21,6 +22,8 @@ SHORTER = 0.45
 Their rollouts take longer than they are counted for, and their gap seldom falls to the goal.
 """
 FOLLOWED_GOAL = 1e-3
+LONGER, VARIED_GOAL = 1.4, 3e-4
+"""With varied parameters: a factor on the budget, and the gap at which training ends."""
 
 
 class Attempt(NamedTuple):
@@ -50,11 +53,14 @@ class Job:
     def from_data(cls, data: dict[str, Any]) -> "Job":
         return cls(**{**data, "settings": Settings(**data["settings"])})
 
-    def first_attempt(self, model: Model, is_followed: bool) -> Attempt:
+    def first_attempt(self, model: Model, embedding: Embedding | None) -> Attempt:
         """Where V is what the feedback pays, its error is of second order in the gap."""
+        is_followed = embedding and embedding.is_followed
         settings, goal = self.settings, FOLLOWED_GOAL if is_followed else GOAL
         is_plain = not (len(model.constraints) or model.is_open or model.is_endless)
         trainings = 1 if is_plain or settings.method == "poster" else SHORTER
+        if embedding and embedding.varied:
+            trainings, goal = LONGER * trainings, max(goal, VARIED_GOAL)
         if self.accept is not None:
             return Attempt(settings, trainings, min(goal, self.accept / 3))
         has_budget = (settings.steps, settings.seconds) != (None, None)

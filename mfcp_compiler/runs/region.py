@@ -77,6 +77,9 @@ class Region:
             summary += f" with the masses of `initial` in each of {len(masses)} blocks of states"
         if len(self.model.allowances):
             summary += ", with any part of each budget left"
+        if self.embedding and (varied := self.embedding.varied):
+            spans = (f"{name} from {a:g} to {b:g}" for name, (a, b) in varied.ranges.items())
+            summary += ", for " + ", ".join(spans)
         if self.model.domain:
             summary += ", and wherever flows from them or from `initial` go"
         return {

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,25 +14,30 @@ from numpy.typing import ArrayLike
 
 from mfcp_compiler import __version__
 from mfcp_compiler.codegen import CompiledModel
+from mfcp_compiler.codegen.variation import with_formulas
 from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.dgm import Checkpoint, value_function
 from mfcp_compiler.equations.embedding import Embedding
 from mfcp_compiler.equations.extent import Extent
+from mfcp_compiler.equations.varied import Varied
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, set_up_jax
 from mfcp_compiler.model.batches import in_batches, on_threads
 from mfcp_compiler.model.given import points_of
 from mfcp_compiler.planning.result import Plan
-from mfcp_compiler.runs.answers import KEPT, cost_and_error, feasible, paid_from, polish, refuse
+from mfcp_compiler.runs.answers import KEPT, cost_and_error, feasible, paid_from, polished, refuse
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
 from mfcp_compiler.runs.migration import checkpoint_of
+from mfcp_compiler.runs.ranges import varied_of
 from mfcp_compiler.runs.region import Region
 from mfcp_compiler.tables.budgets import Left
+from mfcp_compiler.tables.ranges import Given, checked_values
 from mfcp_compiler.verify.feedback import (
     Embedded,
     Learned,
     aimed,
+    at_values,
     feedback,
     is_followed,
     trained_on,
@@ -50,8 +55,8 @@ CHUNK = 2**20
 class Solution:
     """The methods take one point, or a batch: t of shape (n,) and m of shape (n, d).
 
-    `left` says what is left of each budget, by name. They return NumPy values, and refuse a
-    point outside the trained region.
+    `left` says what is left of each budget, by name. A varied parameter is given by keyword,
+    as one value or (n,). They return NumPy values, and refuse a point outside the trained region.
     """
 
     model: Model
@@ -59,7 +64,42 @@ class Solution:
     verdict: Verdict | None = None
     """None if training was stopped before the error was measured."""
     embedding: Embedding | None = None
-    """How an open or constrained problem was trained."""
+    """How an open, constrained or varied problem was trained."""
+    values: np.ndarray | None = None
+    """Of the varied parameters, if `at` has set them."""
+
+    @property
+    def ranges(self) -> dict[str, list[float]]:
+        """The two ends for each varied parameter."""
+        return self._varied.ranges if self._varied else {}
+
+    @property
+    def source(self) -> Model:
+        """The model with the values of the problem's file."""
+        return self._varied.models.model if self._varied else self.model
+
+    def at(self, **parameters: Any) -> "Solution":
+        """The same run, with its `model` and its defaults at these values of varied parameters."""
+        values = self.chosen(parameters)
+        if values.ndim > 1:
+            raise ProblemError("give one value of each parameter.")
+        return self._at(values)
+
+    @property
+    def central(self) -> "Solution":
+        """At the file's values or, where those were not trained on, in the middle of the range."""
+        return self._at(self._varied.centre) if self._varied and self.values is None else self
+
+    def chosen(self, parameters: Given) -> np.ndarray:
+        """The values of all varied parameters, (k,) or (n, k), where only some are given."""
+        if self._varied:
+            return self._varied.chosen(parameters, self.values)
+        for name in checked_values(parameters):
+            raise ProblemError(
+                f"this run varies no parameter, so {name} cannot be set. "
+                f"Train with --vary {name}=LO:HI, or use `plan`."
+            )
+        return np.zeros(0)
 
     @cached_property
     def network(self) -> Learned:
@@ -67,7 +107,10 @@ class Solution:
         with jax.ensure_compile_time_eval():  # it may first be asked for under `jit`
             if self.embedding is None:
                 return value_function(self.model, self.checkpoint)
-            return Embedded(value_function(self.embedding.closed, self.checkpoint), self.embedding)
+            phi = value_function(self.embedding.closed, self.checkpoint)
+        return Embedded(
+            phi, self.embedding, self.embedding.centre if self.values is None else self.values
+        )
 
     @cached_property
     def region(self) -> Region:
@@ -78,56 +121,72 @@ class Solution:
     @property
     def claim_at_initial(self) -> float:
         """V at t = 0 and `initial`, whether or not the feedback from there is feasible."""
+        own = self.central
         if is_followed(self.network):
-            return paid_from(self.model, self.network, 0.0, self.model.initial)[0]
-        return float(self._evaluate(_value, 0.0, self.model.initial, None))
+            return paid_from(own.model, own.network, 0.0, own.model.initial)[0]
+        return float(own._evaluate(_value, own._points(0.0, None, None, {})))
 
-    def value(self, t: ArrayLike, m: Law, left: Left = None, *, polish: bool = False) -> Any:
+    def value(
+        self, t: ArrayLike, m: Law, left: Left = None, *, polish: bool = False, **parameters: Any
+    ) -> Any:
         """V: a float, or (n,). With `polish`, it is the cost of the `polished` plan.
 
         With a cap, a budget or a target it is what the feedback pays. Where that breaks a
         constraint there is no value: one point raises `Infeasible`, and a batch holds NaN.
         """
-        if not (polish or self._may_break):
-            return self._evaluate(_value, t, m, left)
-        times, points, single = self._points(t, m, left)
+        at = self._points(t, m, left, parameters)
         if polish:
-            plans = self.polished(t, m, left)
-            return feasible(plans[0]).cost if single else cost_and_error(plans)[0]
-        self.region.require(times, points)
-        found = on_threads(partial(paid_from, self.model, self.network), times, points)
-        paid, broken = zip(*found, strict=True)
-        if single and broken[0]:
-            refuse(self.model, times[0], points[0], broken[0])
-        told = paid if is_followed(self.network) else self._evaluate(_value, t, m, left)
+            plans = self._each(polished, at)
+            return feasible(plans[0]).cost if at.is_single else cost_and_error(plans)[0]
+        if not self._may_break:
+            return self._evaluate(_value, at)
+        self.region.require(at.t, at.points)
+        paid, broken = zip(*self._each(paid_from, at), strict=True)
+        if at.is_single and broken[0]:
+            refuse(self._at(at.values[0]).model, at.t[0], at.points[0], broken[0])
+        told = paid if is_followed(self.network) else self._evaluate(_value, at)
         values = np.where(np.array(broken, bool), np.nan, told)
-        return values[0] if single else values
+        return values[0] if at.is_single else values
 
-    def polished(self, t: ArrayLike, m: Law, left: Left = None) -> list[Plan]:
+    def polished(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> list[Plan]:
         """For each point, the optimum to 1e-6 that a descent from the feedback's controls finds."""
-        times, points, _ = self._points(t, m, left)
-        return list(on_threads(partial(polish, self.model, self.network), times, points))
+        return self._each(polished, self._points(t, m, left, parameters))
 
-    def gradient(self, t: ArrayLike, m: Law, left: Left = None) -> np.ndarray:
+    def gradient(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> np.ndarray:
         """The gradient in m, (d,) or (n, d). Only the differences of its entries have meaning."""
-        return self._evaluate(_gradient, t, m, left)
+        return self._evaluate(_gradient, self._points(t, m, left, parameters))
 
-    def rates(self, t: ArrayLike, m: Law, left: Left = None) -> np.ndarray:
+    def sensitivities(
+        self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any
+    ) -> dict[str, Any]:
+        """The network's dV/dθ for each varied parameter, with the law held: a float, or (n,)."""
+        if not self.ranges:
+            raise ProblemError(
+                "this run varies no parameter. Train with `vary`, or plan with `sensitivities`."
+            )
+        slopes = self._evaluate(_sensitivities, self._points(t, m, left, parameters))
+        return dict(zip(self.ranges, slopes.T, strict=True))
+
+    def rates(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> np.ndarray:
         """The rates per head under the feedback, (d, d) or (n, d, d), with a zero diagonal."""
-        return self._evaluate(_rates, t, m, left, numbers=self.model.size**2)
+        return self._evaluate(_rates, self._points(t, m, left, parameters), self.model.size**2)
 
-    def controls(self, t: ArrayLike, m: Law, left: Left = None) -> dict[str, Any]:
+    def controls(
+        self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any
+    ) -> dict[str, Any]:
         """The feedback, under the problem's names for its controls."""
-        return self._evaluate(_controls, t, m, left, numbers=self.model.lower.size)
+        at = self._points(t, m, left, parameters)
+        return self._evaluate(_controls, at, self.model.lower.size)
 
     def listed_controls(
-        self, t: ArrayLike, m: Law, left: Left = None, *, aim: bool = True
+        self, t: ArrayLike, m: Law, left: Left = None, *, aim: bool = True, **parameters: Any
     ) -> np.ndarray:
         """The feedback with one entry for each of `model.control_labels`, (k,) or (n, k).
 
         Without `aim`, a target's multiplier is the network's guess, and no flow is followed.
         """
-        return self._evaluate(_listed_controls, t, m, left, self.model.lower.size, aim)
+        at = self._points(t, m, left, parameters)
+        return self._evaluate(_listed_controls, at, self.model.lower.size, aim)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a run folder that `load_run` and the commands open."""
@@ -147,37 +206,65 @@ class Solution:
             return True
         return bool(self.verdict.left_out or (self.verdict.violation or 0) > KEPT)
 
-    def _points(self, t: ArrayLike, m: Law, left: Left) -> tuple[np.ndarray, np.ndarray, bool]:
-        """As a batch, with what is left after each law, and whether one point was given."""
+    @property
+    def _varied(self) -> Varied | None:
+        return self.embedding.varied if self.embedding else None
+
+    def _at(self, values: np.ndarray) -> "Solution":
+        if not self._varied:
+            return self
+        other = replace(self, model=self._varied.models.at(values), values=values)
+        vars(other).update(network=at_values(self.network, values), region=self.region)
+        return other
+
+    def _points(self, t: ArrayLike, m: Law | None, left: Left, parameters: Given) -> "_Points":
         times, *parts = points_of(self.model, t, m, left)
-        points = np.atleast_2d(np.concatenate(parts, axis=-1))
-        return np.atleast_1d(times), points, not times.ndim
+        values = self.chosen(parameters)
+        if times.ndim and values.ndim > 1 and len(times) != len(values):
+            raise ProblemError(
+                f"there are {len(times)} points, but {len(values)} values of a parameter."
+            )
+        shape = np.broadcast_shapes(times.shape, values.shape[:-1])
+        rows = (
+            np.broadcast_to(x, (*(shape or [1]), x.shape[-1]))
+            for x in (np.concatenate(parts, -1), values)
+        )
+        return _Points(np.broadcast_to(times, shape or 1), next(rows), next(rows), not shape)
+
+    def _each(self, answer: Callable, at: "_Points") -> list:
+        def one(t: float, point: np.ndarray, values: np.ndarray) -> Any:
+            return answer((own := self._at(values)).model, own.network, t, point)
+
+        return list(on_threads(one, *at[:3]))
 
     def _evaluate(
-        self,
-        quantity: Callable,
-        t: ArrayLike,
-        m: Law,
-        left: Left,
-        numbers: int = 0,
-        aim: bool = True,
+        self, quantity: Callable, at: "_Points", numbers: int = 0, aim: bool = True
     ) -> Any:
-        times, laws, single = self._points(t, m, left)
-        self.region.require(times, laws)
-        laws = aimed(self.model, self.network, times, laws) if aim else laws
+        self.region.require(at.t, at.points)
+        points = aimed(self.model, self.network, *at[:3]) if aim else at.points
         most = max(1, CHUNK // max(numbers, 32 * self.model.size))
-        size = next((n for n in (1, 16, 256) if len(times) <= n <= most), min(most, 4096))
-        batch = in_batches(partial(self._batched, quantity, self.network), size, times, laws)
-        return jax.tree.map(lambda x: x[0], batch) if single else batch
+        size = next((n for n in (1, 16, 256) if len(at.t) <= n <= most), min(most, 4096))
+        model = self.embedding.model if self.embedding else self.model
+        each = partial(_batched, quantity, model, self.network)
+        batch = in_batches(each, size, at.t, points, at.values)
+        return jax.tree.map(lambda x: x[0], batch) if at.is_single else batch
 
-    @cached_property
-    def _batched(self) -> Callable:
-        model = self.model
 
-        def batched(quantity: Callable, network: Learned, t: Array, m: Array) -> Any:
-            return jax.vmap(partial(quantity, model, network))(t, m)
+class _Points(NamedTuple):
+    """A batch. After its law, a point holds what is left of each budget."""
 
-        return jax.jit(batched, static_argnums=0)
+    t: np.ndarray
+    points: np.ndarray
+    values: np.ndarray
+    is_single: bool
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _batched(quantity: Callable, model: Model, network: Learned, *columns: Array) -> Any:
+    def one(t: Array, m: Array, values: Array) -> Any:
+        return quantity(model, at_values(network, values), t, m)
+
+    return jax.vmap(one)(*columns)
 
 
 def load_run(path: PathLike, model: Model | None = None) -> Solution:
@@ -186,7 +273,7 @@ def load_run(path: PathLike, model: Model | None = None) -> Solution:
 
 
 def to_data(solution: Solution) -> tuple[Record, dict[str, Arrays]]:
-    model = solution.model
+    model = solution.source
     record = {
         "written_by": f"mfcp-compiler {__version__}",
         "states": list(model.states),
@@ -196,6 +283,8 @@ def to_data(solution: Solution) -> tuple[Record, dict[str, Arrays]]:
     }
     if solution.embedding:
         record["extent"] = asdict(solution.embedding.extent)
+    if solution.ranges:
+        record["ranges"] = solution.ranges
     archives = {"weights": solution.checkpoint.arrays, "fingerprint": fingerprint(model)}
     if isinstance(model, CompiledModel):
         compiled, archives["problem"] = store(model)
@@ -215,8 +304,11 @@ def from_data(
             )
         model = restore(record, archives["problem"])
     require_same_problem(model, record, archives, run)
+    if "ranges" in record and not with_formulas(model).layout.form.ranges:
+        model = restore(record, archives["problem"])
     verdict = Verdict(**record["verdict"]) if record["verdict"] else None
-    embedding = Embedding(model, Extent(**record["extent"])) if "extent" in record else None
+    varied = varied_of(model, record.get("ranges", {}))
+    embedding = Embedding(model, Extent(**record["extent"]), varied) if "extent" in record else None
     return Solution(model, checkpoint_of(record, archives), verdict, embedding)
 
 
@@ -228,7 +320,13 @@ def _gradient(model: Model, network: Learned, t: Array, m: Array) -> Array:
     return network.gradient(t, m)
 
 
+def _sensitivities(model: Model, network: Embedded, t: Array, m: Array) -> Array:
+    return jax.grad(lambda values: at_values(network, values).value(t, m))(network.values)
+
+
 def _rates(model: Model, network: Learned, t: Array, m: Array) -> Array:
+    if isinstance(network, Embedded) and (varied := network.embedding.varied):
+        model = varied.models.traced(network.values, model)
     return model.graph.matrix(model.field(t, m[: model.size], network.control(t, m)).rates)
 
 

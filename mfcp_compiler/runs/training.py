@@ -25,7 +25,9 @@ from mfcp_compiler.runs.folder import (
     write_run,
 )
 from mfcp_compiler.runs.job import ACCEPT, Attempt, Job
+from mfcp_compiler.runs.ranges import compiled_for, varied_of
 from mfcp_compiler.runs.solution import PathLike, Solution, from_data, to_data
+from mfcp_compiler.tables.ranges import Given, Ranges, checked_ranges
 from mfcp_compiler.verify import measurement
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ def train(
     seconds: float | None = None,
     steps: int | None = None,
     accept: float | None = None,
+    vary: Given = None,
     out: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -53,6 +56,7 @@ def train(
             stops falling, or after a fixed amount of work.
         accept: train on until the run is accepted at this error, or the budget ends.
             With no budget given, it is seven ordinary trainings.
+        vary: for some parameters the two ends of a range, all of which the run answers for.
         out: a run folder, kept current while training.
         resume: go on with the run in `out`. If it is finished, train it further.
         overwrite: replace the run in `out`, once the new one has trained. With `resume`, go on
@@ -67,6 +71,8 @@ def train(
     asked = {"seed": seed, "seconds": seconds, "steps": steps, **options}
     asked = {name: value for name, value in asked.items() if value is not None}
     job = Job(Settings(**asked), accept)
+    if ranges := checked_ranges(vary):
+        model = compiled_for(model, ranges)
     source = None if out is None else Path(out)
     folder = source if jax.process_index() == 0 else None
     with claimed(folder, resume=resume, overwrite=overwrite) if folder else nullcontext():
@@ -75,13 +81,14 @@ def train(
             source /= REPLACEMENT
         work = folder and source
         if source and resume and holds_run(source):
-            solution = _resume(model, source, work, asked, accept, on_progress)
+            solution = _resume(model, source, work, asked, accept, ranges, on_progress)
         else:
             if resume:
                 log.info("%s holds no checkpoint yet, so training starts afresh.", source)
-            solution = Runner(model, embedding_of(model), job, work, on_progress).begin(None)
+            embedding = embedding_of(model, varied_of(model, ranges))
+            solution = Runner(model, embedding, job, work, on_progress).begin(None)
         if folder and work and replaces:
-            Runner(model, solution.embedding, job, folder, None).save(solution)
+            Runner(solution.model, solution.embedding, job, folder, None).save(solution)
             discard_run(work)
         if on_finish:
             on_finish(solution)
@@ -101,8 +108,7 @@ class Runner:
     on_progress: Callable[[Progress], None] | None
 
     def begin(self, start: Checkpoint | None) -> Solution:
-        is_followed = bool(self.embedding and self.embedding.is_followed)
-        return self.go_on(self._fit(self.job.first_attempt(self.model, is_followed), start))
+        return self.go_on(self._fit(self.job.first_attempt(self.model, self.embedding), start))
 
     def go_on(self, solution: Solution) -> Solution:
         while True:
@@ -172,6 +178,7 @@ def _resume(
     folder: Path | None,
     asked: dict[str, Any],
     accept: float | None,
+    ranges: Ranges,
     on_progress: Callable[[Progress], None] | None,
 ) -> Solution:
     """Complete the run's job. If it has none left, or another budget is asked for, begin one."""
@@ -180,6 +187,11 @@ def _resume(
     if "blocks" in record and record["blocks"] != to_data(solution)[0].get("blocks"):
         # SymPy's time ran out in only one of the two compilations. Keep to the run's own sups.
         solution = from_data(record, archives, model=None, run=str(source))
+    if ranges and ranges != solution.ranges:
+        raise ProblemError(
+            f"{source} was not trained on these ranges, and a resumed run keeps its own. "
+            "Leave --vary out, or train into another folder."
+        )
     last = solution.checkpoint
     budget = {name: asked.pop(name, None) for name in ("steps", "seconds")}
     _require_same_settings(last.settings, asked, source)

@@ -1,13 +1,16 @@
 """The values that a control-free formula can take, from the parameters' own values."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
 
 from mfcp_compiler.problem.evaluate import evaluate
 from mfcp_compiler.problem.form import Form, Members
-from mfcp_compiler.problem.nodes import Entry, Mass, Series, Total, free_indices, i, j, t
+from mfcp_compiler.problem.inputs import Inputs, keys_read
+from mfcp_compiler.problem.nodes import Entry, Mass, Parameter, Series, Total, free_indices, i, j, t
 from mfcp_compiler.symbolic.formulas import Multiplier, Over, Paid, is_static, summed
 from mfcp_compiler.symbolic.intervals import span
 from mfcp_compiler.symbolic.sup import Range
@@ -45,6 +48,19 @@ def range_of(form: Form, formula: sp.Expr, over: Over) -> Range:
     return span(formula, _leaves(form, formula, over))
 
 
+def over_ranges(form: Form, inputs: Inputs, ranges: Mapping[str, Sequence[float]]) -> Form:
+    """The form whose proofs hold wherever these inputs lie in their ranges, or are as they are."""
+    wide = replace(form, parameters=inputs.evaluator({}).parameters)
+    given = [(inputs.select(label).key, x) for label, x in ranges.items()]
+    for key in inputs.downstream({key for key, _ in given}):
+        ends = [x for own, x in given if own == key]
+        ends += [range_of(wide, x.formula, indices_of(x.members)) for x in inputs[key].pieces]
+        span = _hull(np.append(inputs[key].value, ends))
+        names = [x for x in (*wide.parameters, *form.series) if inputs.key_of(x) == key]
+        wide = replace(wide, ranges={**wide.ranges, **dict.fromkeys(names, span)})
+    return replace(form, ranges=wide.ranges)
+
+
 def is_singular_on_faces(form: Form) -> bool:
     """Whether a formula divides by, or takes the logarithm of, what a zero mass can make 0."""
     formulas = [(edge.rate, edge.members) for edge in form.edges]
@@ -67,7 +83,10 @@ def _is_singular(form: Form, node: sp.Basic, over: Over) -> bool:
 
 
 def _leaves(form: Form, formula: sp.Basic, over: Over) -> dict[sp.Basic, Range]:
-    if isinstance(formula, sp.Expr) and is_static(formula):
+    if isinstance(formula, Parameter | Series) and formula.name in form.ranges:
+        return {formula: Range(*form.ranges[formula.name])}
+    varies = form.ranges and keys_read([formula]) & form.ranges.keys()
+    if isinstance(formula, sp.Expr) and is_static(formula) and not varies:
         return {formula: _hull(tabulate(form, formula, over))}
     if isinstance(formula, Paid) or (isinstance(formula, Mass) and not form.is_open):
         return {formula: Range(0.0, 1.0)}

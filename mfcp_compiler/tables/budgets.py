@@ -7,6 +7,7 @@ import numpy as np
 
 from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.tables.numerals import Notation
+from mfcp_compiler.tables.ranges import by_name
 
 Left = Mapping[str, Any] | Sequence[str] | str | None
 """By the budget's name: a number, or one for each point. As text, name=number."""
@@ -14,26 +15,18 @@ Left = Mapping[str, Any] | Sequence[str] | str | None
 
 def checked_left(left: Left, whole: Mapping[str, float], points: tuple[int, ...]) -> np.ndarray:
     """(*points, budgets). A budget that is not named is `whole`."""
-    given = dict(left) if isinstance(left, Mapping) else _parsed(left or ())
+    given = by_name(left, "budget=5")
     for name in (name for name in given if name not in whole):
         remedy = nearest(str(name), whole) or "This problem has no integral(...) in [constraints]."
         raise ProblemError(f"there is no budget '{name}'. {remedy}")
     table = np.empty((*points, len(whole)))
     for k, (name, amount) in enumerate((dict(whole) | given).items()):
         try:
-            table[..., k] = amount
+            table[..., k] = (
+                Notation.of([amount]).value(amount) if isinstance(amount, str) else amount
+            )
         except (TypeError, ValueError):
             raise ProblemError(f"left[{name}] must be a number, or one for each point.") from None
         if not np.isfinite(table[..., k]).all():
             raise ProblemError(f"left[{name}] must be finite.")
     return table
-
-
-def _parsed(texts: Sequence[str] | str) -> dict[str, float]:
-    given = {}
-    for text in [texts] if isinstance(texts, str) else texts:
-        name, equals, amount = (part.strip() for part in str(text).rpartition("="))
-        if not (name and equals) or name in given:
-            raise ProblemError(f"give what is left of each budget once, as budget=5, not '{text}'.")
-        given[name] = Notation.of([amount]).value(amount)
-    return given

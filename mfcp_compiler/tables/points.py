@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +32,17 @@ def read_reference(
 
 def read_left(path: str | Path, budgets: Sequence[str]) -> dict[str, np.ndarray]:
     """Those of the columns left[BUDGET] that a file of points has."""
-    if not budgets:
+    found = read_columns(path, [f"left[{name}]" for name in budgets])
+    return {name: found[key] for name in budgets if (key := f"left[{name}]") in found}
+
+
+def read_columns(path: str | Path, headers: Collection[str]) -> dict[str, np.ndarray]:
+    """Those of these columns that a file of points has."""
+    if not headers:
         return {}
     cells = {_bare(cell).casefold() for cell in Sheet.read(path).cells[:_HEADER_ROWS].flat}
-    given = [name for name in budgets if _bare(f"left[{name}]").casefold() in cells]
-    table = _table(path, [[f"left[{name}]"] for name in given])[1]
-    return dict(zip(given, table.T[1:], strict=True))
+    given = [name for name in headers if _bare(name).casefold() in cells]
+    return dict(zip(given, _table(path, [[name] for name in given])[1].T[1:], strict=True))
 
 
 def read_schedule(path: str | Path, headers: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -33,6 +33,8 @@ class Embedded:
 
     phi: ValueFunction
     embedding: Embedding = field(metadata={"static": True})
+    values: Any
+    """Of the varied parameters."""
 
     def value(self, t: Array, m: Array) -> Array:
         return self._own_value(t, self._placed(t, m))
@@ -61,7 +63,7 @@ class Embedded:
 
     def _placed(self, t: Array, m: Array) -> Array:
         embedding, model = self.embedding, self.embedding.model
-        x = embedding.embedded(jnp.asarray(m, float))
+        x = embedding.embedded(jnp.asarray(m, float), jnp.asarray(self.values, float))
         if len(embedding.dials) and len(m) <= model.size + len(model.allowances):
             return embedding.turned(x, self.guessed_dials(t, x))
         return x
@@ -70,9 +72,9 @@ class Embedded:
 Learned = ValueFunction | Embedded
 
 
-def feedback(learned: Learned) -> Partial:
+def feedback(learned: Learned, dials: Any = ()) -> Partial:
     """Its `control`, in the form whose flows are compiled once for all weights."""
-    return Partial(_control, learned, np.zeros(0))
+    return Partial(_control, learned, np.array(dials, float))
 
 
 def is_followed(learned: Learned) -> bool:
@@ -87,11 +89,16 @@ def trained_model(model: Model, learned: Learned) -> Model:
     return learned.embedding.closed if isinstance(learned, Embedded) else model
 
 
-def placed(learned: Learned, points: np.ndarray) -> np.ndarray:
+def placed(learned: Learned, points: np.ndarray, values: Any = None) -> np.ndarray:
     """The laws, in the model that was trained on, at some points of the problem."""
     if isinstance(learned, Embedded):
-        return np.maximum(learned.embedding.embedded(points), 0)
+        values = learned.values if values is None else values
+        return np.maximum(learned.embedding.embedded(points, values), 0)
     return points
+
+
+def at_values(learned: Learned, values: Any) -> Learned:
+    return replace(learned, values=values) if isinstance(learned, Embedded) else learned
 
 
 def follow_learned(
@@ -114,12 +121,14 @@ def shots(model: Model, learned: Learned, t: float, x: np.ndarray, **options: An
     return Aiming(shoot, embedding.dials.signed).flows(np.array(_guessed_dials(learned, t, x)))
 
 
-def aimed(model: Model, learned: Learned, t: np.ndarray, points: np.ndarray) -> np.ndarray:
+def aimed(
+    model: Model, learned: Learned, t: np.ndarray, points: np.ndarray, values: Any = None
+) -> np.ndarray:
     """The points, each with the dials at which its flow meets the targets."""
     if not (isinstance(learned, Embedded) and len(learned.embedding.dials)):
         return points
     tried = on_threads(
-        partial(shots, model, learned, tolerance=FOLLOWED), t, placed(learned, points)
+        partial(shots, model, learned, tolerance=FOLLOWED), t, placed(learned, points, values)
     )
     return np.hstack([points, [learned.embedding.dials_of(x[0].laws[0]) for x in tried]])
 
@@ -129,6 +138,8 @@ def own_flow(model: Model, learned: Learned, flow: Flow) -> Flow:
     if not isinstance(learned, Embedded):
         return measured(model, flow)
     embedding, reason, unit = learned.embedding, flow.reason, learned.embedding.unit(flow.laws[0])
+    model = embedding.model_at(flow.laws[0]) if embedding.varied else model
+    learned = replace(learned, values=embedding.values_of(flow.laws[0]))
     terms = {name: float(unit * paid) for name, paid in flow.terms.items()}
     laws, left = embedding.split(flow.laws)
     terms.pop(PENALTY, None)
@@ -141,7 +152,7 @@ def own_flow(model: Model, learned: Learned, flow: Flow) -> Flow:
             "the population grows far beyond the trained region",
         )
     parts = {"laws": laws, "left": left if left.size else None, "terms": terms, "reason": reason}
-    policy = Partial(_control, learned, embedding.dials_of(flow.laws[0]))
+    policy = feedback(learned, embedding.dials_of(flow.laws[0]))
     return measured(
         model, replace(flow, **parts, error=unit * flow.error, policy=policy, model=model)
     )

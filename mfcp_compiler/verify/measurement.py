@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.flow.follow import Flow, follow_all
+from mfcp_compiler.flow.follow import Flow, follow_idle
 from mfcp_compiler.flow.keeping import measured, worst_violation
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
@@ -43,6 +43,7 @@ def verify_against(
     m: np.ndarray,
     values: np.ndarray,
     *,
+    parameters: np.ndarray | None = None,
     accept: float = 1e-2,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Verdict:
@@ -50,13 +51,16 @@ def verify_against(
     t, m, values = (np.asarray(x, float) for x in (t, m, values))
     if not len(values) or not np.isfinite(values).all():
         raise ProblemError("a table of true values needs at least one row, and a finite V in each.")
-    trials, m = Trials(model, learned, _tolerance(model, learned) / 10), placed(learned, m)
+    trials, m = (
+        Trials(model, learned, _tolerance(model, learned) / 10),
+        placed(learned, m, parameters),
+    )
     for first in range(0, len(t), 16):
         on_progress(first / len(t))
         trials.follow(t[first : first + 16], m[first : first + 16])
     own = [own_flow(model, learned, flow) for flow in trials.flows]
     paid, violations = _outcomes(own)
-    costs = paid if is_followed(learned) else trials.claimed, paid, values, _idle(model, own)
+    costs = paid if is_followed(learned) else trials.claimed, paid, values, _idle(own)
     evidence = Evidence(trials.model, t, m, *costs, np.ones(len(t)), len(t))
     return _verdict(model, learned, evidence, violations, accept, "table")
 
@@ -68,6 +72,7 @@ def verify(
     seconds: float = 60,
     accept: float = 1e-2,
     seed: int = 0,
+    pinned: np.ndarray | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Verdict:
     """The errors at fresh starts, where the lowest cost found stands in for the true value.
@@ -75,8 +80,9 @@ def verify(
     `seconds` sizes the work to take about that long on two cores. No clock is read.
     """
     spare, rng = max(seconds - COMPILING, 0), np.random.default_rng([seed, 0x7E57])
-    trials = Trials(model, learned, _tolerance(model, learned))
+    trials = Trials(model, learned, _tolerance(model, learned), pinned)
     closed, constrained = trials.model, bool(len(model.constraints))
+    is_varied = isinstance(learned, Embedded) and learned.embedding.varied
     trials.on_spent = lambda spent: on_progress(min(spent / (1.5 * spare + 1), 0.45))
     trials.sample(0.45 * spare, rng)
     sampled, budget = len(trials.flows), _Budget.of(model, trials.flows, spare)
@@ -91,16 +97,16 @@ def verify(
     best, idle = paid.copy(), np.full(len(paid), np.nan)
     if np.isfinite(paid).all():
         chosen = np.flatnonzero(weight)
-        flows = [(own if constrained else trials.flows)[k] for k in chosen]
-        seek = partial(_lowest_within, model) if constrained else partial(_lowest, closed)
+        flows = [(own if constrained or is_varied else trials.flows)[k] for k in chosen]
+        seek = _lowest_within if constrained else _lowest
         for done, cost in enumerate(on_threads(partial(seek, budget), count(), flows)):
             best[chosen[done]] = cost
             on_progress(0.45 + 0.5 * (done + 1) / len(chosen))
-        idle[chosen] = _idle(model, [own[k] for k in chosen])
+        idle[chosen] = _idle([own[k] for k in chosen])
     on_progress(1.0)
     kept = np.where(weight > 0, best != np.inf, ~breaks)  # elsewhere V may have no value
     kept[0] = True
-    m[0] = closed.initial  # whatever its dials
+    first, m[0] = m[0].copy(), closed.initial  # whatever its dials and parameters
     costs = (
         paid if is_followed(learned) else trials.claimed,
         paid,
@@ -109,7 +115,7 @@ def verify(
     )
     t, m, claimed, paid, best, idle, weight = (x[kept] for x in (t, m, *costs, weight))
     evidence = Evidence(closed, t, m, claimed, paid, best, idle, weight, int(kept[:sampled].sum()))
-    verdict = _verdict(model, learned, evidence, violations[kept], accept, "samples")
+    verdict = _verdict(model, learned, evidence, violations[kept], accept, "samples", first)
     return replace(verdict, left_out=int(np.sum(~kept)))
 
 
@@ -130,14 +136,23 @@ def _verdict(
     violations: np.ndarray,
     accept: float,
     source: str,
+    first: np.ndarray | None = None,
 ) -> Verdict:
+    """`first` is the start that `initial` stands for in the evidence."""
     worst = float(np.nan_to_num(violations, nan=1.0).max()) if len(model.constraints) else None
     verdict = evidence.verdict(accept, source, worst)
     if not (isinstance(learned, Embedded) and (point := verdict.worst_point)):
         return verdict
-    m, left = learned.embedding.split(np.array(point["m"]))
-    budgets = {"left": dict(zip(model.constraints.budgets, left.tolist(), strict=True))}
-    return replace(verdict, worst_point=point | {"m": m.tolist()} | (budgets if len(left) else {}))
+    embedding, x = learned.embedding, np.array(point["m"])
+    x = first if first is not None and np.array_equal(x, embedding.closed.initial) else x
+    m, left = embedding.split(x)
+    names = embedding.varied.names if embedding.varied else ()
+    more = {
+        "left": dict(zip(model.constraints.budgets, left.tolist(), strict=True)),
+        "parameters": dict(zip(names, embedding.values_of(x).tolist(), strict=True)),
+    }
+    point |= {"m": m.tolist()} | {key: part for key, part in more.items() if part}
+    return replace(verdict, worst_point=point)
 
 
 @dataclass(frozen=True)
@@ -182,24 +197,31 @@ def _chosen(gap: np.ndarray, sampled: int, plans: int) -> np.ndarray:
     return weight
 
 
-def _lowest(model: Model, budget: _Budget, rank: int, flow: Flow) -> float:
-    cost = reoptimised(model, flow, budget.replan)
+def _lowest(budget: _Budget, rank: int, flow: Flow) -> float:
+    cost = reoptimised(model := _model_of(flow), flow, budget.replan)
     return multistart(model, flow, cost, budget.rival) if rank < budget.rivals else cost
 
 
-def _lowest_within(model: Model, budget: _Budget, rank: int, flow: Flow) -> float:
+def _lowest_within(budget: _Budget, rank: int, flow: Flow) -> float:
     """inf where no flow is found that keeps the constraints."""
     keeps = worst_violation(flow.constraints)[1] < 1e-6
     effort = budget.replan if keeps and rank >= budget.rivals else budget.rival
     left = None if flow.left is None else flow.left[0]
     start = flow.times[0], flow.laws[0]
-    best = plan(model, *start, left=left, guess=flow, tolerance=_PLANNED, effort=effort)
+    best = plan(_model_of(flow), *start, left=left, guess=flow, tolerance=_PLANNED, effort=effort)
     return min(best.cost, flow.cost if keeps else np.inf)
 
 
-def _idle(model: Model, flows: list[Flow]) -> np.ndarray:
+def _idle(flows: list[Flow]) -> np.ndarray:
     """The cost of doing nothing from their starts. It has none if it breaks a constraint."""
-    t, m = np.array([x.times[0] for x in flows]), np.array([x.laws[0] for x in flows])
-    idle = follow_all(model, model.idle, t, m, tolerance=1e-7)
-    paid, violations = _outcomes([measured(model, flow) for flow in idle])
+
+    def resting(flow: Flow) -> Flow:
+        return follow_idle(_model_of(flow), flow.times[0], flow.laws[0], 1e-7)
+
+    paid, violations = _outcomes([measured(_model_of(x), x) for x in on_threads(resting, flows)])
     return np.where(violations < 1e-6, paid, np.nan)
+
+
+def _model_of(flow: Flow) -> Model:
+    assert flow.model is not None
+    return flow.model

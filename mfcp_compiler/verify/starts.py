@@ -17,7 +17,7 @@ from mfcp_compiler.flow.follow import Flow
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import in_batches, on_threads
 from mfcp_compiler.model.state_space import KINDS
-from mfcp_compiler.verify.feedback import Learned, shots, trained_model, trained_on
+from mfcp_compiler.verify.feedback import Embedded, Learned, shots, trained_model, trained_on
 
 _MIX = ("uniform", "face", "uniform", "vertex", "blend", "face", "uniform")
 _MOST_ROUNDS = 64
@@ -47,6 +47,8 @@ class Trials:
     problem: Model
     learned: Learned
     tolerance: float
+    pinned: np.ndarray | None = None
+    """The value of each varied parameter, or NaN for one that is drawn."""
     on_spent: Callable[[float], None] = lambda seconds: None
     flows: list[Flow] = field(default_factory=list)
     claimed: np.ndarray = field(default_factory=lambda: np.zeros(0))
@@ -79,6 +81,9 @@ class Trials:
         return np.abs(self.claimed - paid) / error_scales(paid, sampled=sampled)
 
     def follow(self, t: np.ndarray, m: np.ndarray) -> None:
+        if self.pinned is not None and isinstance(self.learned, Embedded):
+            embedding = self.learned.embedding
+            m = embedding.with_shares(m, embedding.varied.shares(self.pinned))  # type: ignore[union-attr]
         shoot = partial(shots, self.problem, self.learned, tolerance=self.tolerance)
         for time, tried in zip(t, on_threads(shoot, t, m), strict=True):
             self.flows.append(tried[0])
@@ -92,6 +97,8 @@ class Trials:
         """In rounds: every kind, one near `initial`, and `initial` or a point along a flow."""
         model, space, phase = self.model, self.model.state_space, rng.random()
         t, m = 0.0, model.initial
+        if isinstance(self.learned, Embedded):
+            m = self.learned.embedding.initial_at(self.learned.values)
         for rounds in range(1, _MOST_ROUNDS + 1):
             laws = np.vstack([space.draw(rng, 1, kind) for kind in _MIX])
             laws = np.vstack([laws, space.near_initial(rng, laws[[rounds % len(laws)]])])

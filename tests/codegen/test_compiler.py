@@ -11,6 +11,7 @@ import pytest
 import sympy as sp
 from brute_force import assert_true_sup
 
+from mfcp_compiler.codegen.variation import variation
 from mfcp_compiler.compiler import compile, restore, store
 from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError
@@ -164,13 +165,10 @@ def test_graphs_controls_and_jumps_follow_the_problem():
     assert [bool(bikes.domain(np.eye(11)[n])) for n in (7, 8)] == [True, False]
 
 
-def test_a_model_is_a_pytree_of_its_parameters():
-    model = compile(load("lockdown"))
+def test_a_model_at_other_values_is_a_pytree_of_them():
+    model = variation(compile(load("lockdown")), ("beta",)).at(np.array([0.5]))
     m, p = np.array([0.7, 0.2, 0.1]), np.array([0.3, 0.9, 0.0])
     slopes = jax.jit(jax.grad(lambda model: model.hamiltonian(0.0, m, p)))(model).parameters
     above, below = (compile(load("lockdown", beta=0.5 + h)) for h in (1e-6, -1e-6))
     difference = (above.hamiltonian(0.0, m, p) - below.hamiltonian(0.0, m, p)) / 2e-6
     assert float(slopes["beta"]) == pytest.approx(float(difference), rel=1e-6)
-    both = jax.tree.map(lambda x: np.array([x, 2 * x]), model)
-    drifts = jax.vmap(lambda model: model.field(0.0, m, np.zeros(1)).drift)(both)
-    np.testing.assert_allclose(drifts[1], 2 * drifts[0])

@@ -1,0 +1,135 @@
+"""The sweep command."""
+
+import math
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+import mfcp_compiler as mfcp
+from mfcp_compiler.cli.flow_lines import figure
+from mfcp_compiler.cli.options import (
+    AsJson,
+    Csv,
+    Every,
+    Initial,
+    Left,
+    Overrides,
+    Overwrite,
+    Plot,
+    Source,
+    Time,
+    Tolerance,
+    compiled,
+)
+from mfcp_compiler.cli.outputs import prepare_outputs, write_picture
+from mfcp_compiler.cli.printing import note, show, table
+
+if TYPE_CHECKING:
+    from mfcp_compiler.studies.sweep import Row, Sweep
+
+
+def sweep(
+    source: Source,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=LO:HI:COUNT", help="Or NAME=a,b,c. Repeat it for a grid."),
+    ] = None,
+    scenarios: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="A column for each parameter, and a row each.")
+    ] = None,
+    overrides: Overrides = None,
+    t: Time = 0.0,
+    initial: Initial = None,
+    left: Left = None,
+    every: Every = None,
+    tolerance: Tolerance = None,
+    csv: Csv = None,
+    plot: Plot = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Plan for many values of the parameters. Ctrl-C gives the rows that are done."""
+    from mfcp_compiler.cli.progress import progress_bar
+    from mfcp_compiler.planning.plan import TOLERANCE
+
+    prepare_outputs(csv, plot, overwrite)
+    model = compiled(source, overrides)
+    with progress_bar("Sweeping") as advance:
+        result = mfcp.sweep(
+            model,
+            vary,
+            scenarios=scenarios,
+            t=t,
+            initial=initial,
+            left=left,
+            every=every,
+            tolerance=TOLERANCE if tolerance is None else tolerance,
+            on_row=_recorder(csv, advance),
+        )
+    if csv and result.rows:
+        _write_in_order(csv, result)
+    if plot and result.rows:
+        from mfcp_compiler.report import sweep_chart
+
+        write_picture(plot, sweep_chart(result))
+    show(as_json, {"table": result.table, "interrupted": result.interrupted}, *_lines(result))
+    if result.interrupted:
+        note(f"Stopped after {len(result.rows)} of {len(result.scenarios.values)} rows.")
+        raise Exit(130)
+    if any(math.isnan(row["cost"]) for row in result.table):
+        raise Exit(1)
+
+
+def _recorder(csv: Path | None, advance: Callable[..., None]) -> Callable[["Sweep", "Row"], None]:
+    from mfcp_compiler.tables import write_csv
+
+    def record(result: "Sweep", row: "Row") -> None:
+        done, is_first = len(result.rows), len(result.rows) == 1
+        if csv:
+            with csv.open("w" if is_first else "a", encoding="utf-8", newline="") as file:
+                write_csv(file, result.columns([row]), header=is_first)
+        advance(done / len(result.scenarios.values), f"{done} rows")
+
+    return record
+
+
+def _write_in_order(csv: Path, result: "Sweep") -> None:
+    """The rows that were written as they came stay until these are whole."""
+    from mfcp_compiler.tables import write_csv
+
+    if csv.is_file():
+        write_csv(
+            ordered := csv.resolve().with_name(f".{csv.name}.{os.getpid()}"), result.columns()
+        )
+        shutil.copymode(csv, ordered)
+        ordered.replace(csv.resolve())
+    note(f"Wrote {csv}.")
+
+
+def _lines(result: "Sweep") -> list[str]:
+    columns, rows = result.columns(), result.table
+    given = list(columns)[: list(columns).index("cost")]
+    parts = [
+        k
+        for k in columns
+        if k.startswith(("cost[", "price[")) and any(x == x and x for x in columns[k])
+    ]
+    parts = parts if len(parts) <= 6 else []
+
+    def cell(x: object) -> str:
+        return ("" if math.isnan(x) else f"{x:.6g}") if isinstance(x, float) else str(x)
+
+    cells = [
+        [
+            *(cell(columns[name][k]) for name in given),
+            "" if math.isnan(row["cost"]) else figure(row["cost"], row["error"]),
+            *(cell(columns[name][k]) for name in parts),
+            "" if row["status"] == "settled" else f"{row['status']}: {row['reason']}",
+        ]
+        for k, row in enumerate(rows)
+    ]
+    return [table([[*given, "cost", *parts], *cells])]

@@ -7,7 +7,6 @@ only its last solve is timed. The true value is that of a far tighter plan.
 import argparse
 import time
 
-import numpy as np
 import rival_casadi
 from whole_run import print_row
 from zoo import problem_file
@@ -32,11 +31,7 @@ def race(name: str, accuracy: float, seconds: float) -> list[object]:
     began = time.perf_counter()
     ours = mfcp.plan(model, tolerance=accuracy).cost
     spent = time.perf_counter() - began
-    for cells in 25 * 2 ** np.arange(9):
-        rival = rival_casadi.solve(model, cells, seconds)
-        error = abs(rival.cost / true - 1)
-        if (rival.solved and error <= accuracy) or rival.seconds > seconds / 2:
-            break
+    cells, rival, error = rival_casadi.to_accuracy(model, true, accuracy, seconds)
     short = "" if rival.solved and error <= accuracy else "over "
     return [
         f"{name if not name.isdigit() else 'zoo ' + name}",

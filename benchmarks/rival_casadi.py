@@ -98,10 +98,14 @@ class Result:
     seconds: float
     """Of the solve alone: building the graph and its derivatives is left out."""
     solved: bool
+    found: dict
 
 
-def solve(model: CompiledModel, cells: int, seconds: float) -> Result:
-    """One Runge-Kutta step for each cell, from the flow under a constant control."""
+def solve(model: CompiledModel, cells: int, seconds: float, warm: Result | None = None) -> Result:
+    """One Runge-Kutta step for each cell, from the flow under a constant control.
+
+    Or from the controls, states and multipliers of a `warm` result, with a small barrier.
+    """
     f, d, constraints = Formulas(model), model.size, model.constraints
     slopes = ca.vertcat(
         f.drift(), f.excesses("budget"), ca.exp(-model.discount * f.t) * f.cost(f.form.running)
@@ -132,6 +136,10 @@ def solve(model: CompiledModel, cells: int, seconds: float) -> Result:
         "g": ca.veccat(after - states, bounded),
     }
     options = {"print_level": 0, "sb": "yes", "max_wall_time": seconds, "bound_relax_factor": 0}
+    if warm:
+        pushes = ("bound_push", "mult_bound_push", "slack_bound_push")
+        options |= {f"warm_start_{x}": 1e-6 for x in pushes}
+        options |= {"warm_start_init_point": "yes", "mu_init": 1e-6}
     expand = x.numel() + f.u.numel() <= _EXPANDED
     solver = ca.nlpsol(
         "solver", "ipopt", problem, {"ipopt": options, "print_time": False, "expand": expand}
@@ -141,15 +149,31 @@ def solve(model: CompiledModel, cells: int, seconds: float) -> Result:
     guess = np.tile((lower + np.minimum(upper - lower, 1) / 10)[:, None], n)
     rolled = step.mapaccum(n)(first, spans, guess)[0]
     free = np.full(states.numel(), np.inf)
+    start = {"x0": ca.veccat(rolled, guess)}
+    if warm:
+        start = {f"{key}0": warm.found[key] for key in ("x", "lam_x", "lam_g")}
     began = time.perf_counter()
     found = solver(
-        x0=ca.veccat(rolled, guess),
+        **start,
         lbx=np.append(-free, np.tile(lower, n)),
         ubx=np.append(free, np.tile(upper, n)),
         lbg=np.append(np.zeros(states.numel()), np.full(bounded.numel(), -np.inf)),
         ubg=0,
     )
-    return Result(float(found["f"]), time.perf_counter() - began, solver.stats()["success"])
+    spent = time.perf_counter() - began
+    return Result(float(found["f"]), spent, solver.stats()["success"], found)
+
+
+def to_accuracy(
+    model: CompiledModel, true: float, accuracy: float, seconds: float
+) -> tuple[int, Result, float]:
+    """On meshes that double until one is accurate or too slow: its cells, result and error."""
+    for cells in 25 * 2 ** np.arange(9):
+        found = solve(model, cells, seconds)
+        error = abs(found.cost / true - 1)
+        if (found.solved and error <= accuracy) or found.seconds > seconds / 2:
+            break
+    return cells, found, error
 
 
 def _each(members: Members) -> list[dict]:

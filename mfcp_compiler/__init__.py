@@ -1,7 +1,7 @@
 """Compile finite-state mean field control problems to JAX, solve them, and measure the error.
 
 Each name is imported on first use, so importing the package is quick and changes no JAX setting.
-`compile`, `train` and `load_run` turn on float64 for the process.
+`compile`, `train` and `load_run` turn on float64 for the process, and add to `XLA_FLAGS`.
 """
 
 import sys

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from mfcp_compiler.agents.optimum import Convergence, compare_agents
 from mfcp_compiler.agents.simulate import Simulation, simulate_agents
-from mfcp_compiler.codegen.variation import variation, with_formulas
+from mfcp_compiler.codegen.variation import with_formulas
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.backflow import require_no_backflow
 from mfcp_compiler.flow.follow import Flow, follow
@@ -24,8 +25,8 @@ from mfcp_compiler.planning.watch import Progress, Watch
 from mfcp_compiler.runs.job import ACCEPT, require_threshold
 from mfcp_compiler.runs.solution import Law, PathLike, Solution, load_run
 from mfcp_compiler.studies.question import Question, require_positive
-from mfcp_compiler.studies.sensitivities import sensitivities_of
-from mfcp_compiler.studies.sweep import Row, Sweep, Sweeper
+from mfcp_compiler.studies.sensitivities import compiling_sensitivities, sensitivities_of
+from mfcp_compiler.studies.sweep import Row, Sweep, swept
 from mfcp_compiler.studies.truth import in_another_world, replayed
 from mfcp_compiler.tables import read_reference
 from mfcp_compiler.tables.budgets import Left
@@ -102,10 +103,12 @@ def plan(
     )
     require_positive("seconds", seconds)
     compiled = with_formulas(model) if sensitivities else None
-    watch = Watch(seconds, on_progress)
-    best = question.plan(
-        model, None if guess is None else _guess(model, guess, *start), watch=watch
+    watch, tried = (
+        Watch(seconds, on_progress),
+        None if guess is None else _guess(model, guess, *start),
     )
+    with compiling_sensitivities(compiled) if compiled else nullcontext():
+        best = question.plan(model, tried, watch=watch)
     best = replace(best, interrupted=watch.interrupted)
     if compiled is None or best.interrupted or not best.feasible:
         return best
@@ -137,7 +140,7 @@ def sweep(
     known = list(with_formulas(model).problem.inputs.settable)
     rows = grid_of(vary) if vary else read_scenarios(scenarios, known)
     question = Question(t, initial, left, every, tolerance)
-    return Sweeper(Sweep(rows, model), variation(model, rows.names), question, on_row).run()
+    return swept(with_formulas(model), rows, question, on_row)
 
 
 def _guess(

@@ -1,5 +1,6 @@
 """Settings for every test, and for the processes that tests start."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -22,6 +23,7 @@ os.environ.update(
     MPLCONFIGDIR=str(SCRATCH / "matplotlib"),
     HYPOTHESIS_STORAGE_DIRECTORY=str(SCRATCH / "hypothesis"),
 )
+gc.set_threshold(200_000, 20, 100)  # tracing makes many objects, and little garbage
 
 
 def pytest_unconfigure():

@@ -28,7 +28,15 @@ def by_term(terms: dict[str, float]) -> str:
 
 def by_constraint(constraints: Mapping[str, dict]) -> list[str]:
     rows = [
-        ["", name, *(f"{key} {x[key]:.{digits}g}" for key, digits in _SHOWN.items() if key in x)]
+        [
+            "",
+            name,
+            *(
+                f"{key} {x[key]:.{digits}g}"
+                for key, digits in _SHOWN.items()
+                if not math.isnan(x.get(key, math.nan))
+            ),
+        ]
         for name, x in constraints.items()
     ]
     return ["Constraints, with each violation as a share of its bound", table(rows)] * bool(rows)

@@ -51,7 +51,7 @@ def search_status() -> Iterator[Callable[[Any], None]]:
     def tell(progress: Any) -> None:
         nonlocal due
         if progress.seconds >= due:
-            text = "Planning: {:.0f} s, cost {:.7g} on {} cells".format(*progress)
+            text = "Planning: {:.0f} s, at a trial that costs {:.7g} on {} cells".format(*progress)
             status.update(text) if console.is_interactive else note(text)
             due = progress.seconds + 0.25 if console.is_interactive else 2 * progress.seconds
 

@@ -123,7 +123,8 @@ def _evaluate_point(
         if solution.ranges:
             print(f"Parameters: {entries(list(solution.ranges), solution.chosen({}))}")
         listed = solution.listed_controls(t, m, left)
-        print(f"Controls: {entries(model.control_labels, listed) or 'none'}")
+        whose = ", of the feedback" * polish
+        print(f"Controls{whose}: {entries(model.control_labels, listed) or 'none'}")
 
 
 def _evaluate_file(

@@ -1,6 +1,8 @@
 """Refuses a flow on which a rate is negative or infinite."""
 
 from collections.abc import Iterable
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mfcp_compiler.model import Model
+from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.model.signs import bad_rate, is_infinite, is_negative
 
 _OVERSHOOT = 1e-4
@@ -22,8 +25,18 @@ def require_no_backflow(
     """At the times (k,) of a flow, with its laws (k, d) and its control at each."""
     if not (len(times) and len(model.graph.source)):
         return
-    points = zip(times, laws, controls, strict=True)
-    seen = _Extremes(*np.array([_extremes(model, *point) for point in points]).T)
+    size, held = int(np.clip(2**14 // model.entries, 1, 64)), iter(controls)
+    parts = (
+        in_batches(
+            partial(_extremes, model),
+            size,
+            times[k : k + size],
+            laws[k : k + size],
+            np.array(list(islice(held, size))),
+        )
+        for k in range(0, len(times), size)
+    )
+    seen = _Extremes(*np.hstack(list(parts)))
     backward = is_negative(model, seen.least_flux, seen.largest_flux.max(), _OVERSHOOT)
     leaks = (np.abs(laws.sum(axis=1) - 1) > _LEAK) & (not model.is_open)
     endless = is_infinite(model, seen.highest_rate) | leaks
@@ -44,6 +57,7 @@ class _Extremes(NamedTuple):
 
 
 @jax.jit
+@partial(jax.vmap, in_axes=(None, 0, 0, 0))
 def _extremes(model: Model, t: Array, m: Array, u: Array) -> _Extremes:
     graph, rates = model.graph, model.field(t, m, u).rates
     rates, flux = graph.listed(rates), graph.listed(graph.fluxes(m, rates))

@@ -19,7 +19,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from mfcp_compiler.errors import ProblemError
-from mfcp_compiler.model.batches import obey_interrupt, on_threads, padded
+from mfcp_compiler.model.batches import in_batches, obey_interrupt, on_threads, padded
 from mfcp_compiler.model.columns import Columns, Tabular, flow_columns
 from mfcp_compiler.model.model import Model, Policy
 
@@ -84,8 +84,14 @@ class Flow(Tabular):
             return scipy.interpolate.PchipInterpolator(self.times, rows)(times)
 
     def controls_at(self, times: np.ndarray) -> np.ndarray:
-        points = zip(np.asarray(times, float), self.laws_at(times), strict=True)
-        return np.array([self.control(t, m) for t, m in points])
+        size = int(np.clip(2**16 // self.laws.shape[1] ** 2, 1, 64))
+        times = np.asarray(times, float)
+        return in_batches(partial(_apply_each, self.policy), size, times, self.points_at(times))
+
+    def points_at(self, times: np.ndarray) -> np.ndarray:
+        """What the policy reads."""
+        left = self.left_at(times)
+        return np.hstack([self.laws_at(times), *([] if left is None else [left])])
 
     def control(self, t: float, m: np.ndarray) -> Array:
         """The policy at the law m, with what this flow has left at t."""
@@ -245,6 +251,9 @@ _terminal_cost = jax.jit(Model.terminal_cost)
 @jax.jit
 def _apply(policy: Partial, t: Array, m: Array) -> Array:
     return jnp.asarray(policy(t, m), float)
+
+
+_apply_each = jax.jit(jax.vmap(_apply, (None, 0, 0)))
 
 
 @jax.jit

@@ -16,11 +16,9 @@ from mfcp_compiler.model.batches import in_batches
 
 def sides_along(model: Model, flow: Flow, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each constraint's left side and bound at these times, (k, n). A budget has what is spent."""
-    left = flow.left_at(times)
-    points = np.hstack([flow.laws_at(times), *([] if left is None else [left])])
     size = int(np.clip(2**16 // model.entries, 1, 128))
-    sides = in_batches(partial(_sides, model, flow.policy), size, times, points)
-    return with_spending(model, times, sides, left)
+    sides = in_batches(partial(_sides, model, flow.policy), size, times, flow.points_at(times))
+    return with_spending(model, times, sides, flow.left_at(times))
 
 
 def held_sides(

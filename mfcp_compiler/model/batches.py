@@ -34,15 +34,10 @@ def in_batches(function: Callable[..., Any], size: int, *columns: np.ndarray) ->
     return whole
 
 
-def cores() -> int:
-    return os.cpu_count() or 1
-
-
-def on_threads(
-    function: Callable[..., _Result], *columns: Iterable, workers: int = min(cores(), 4)
-) -> Iterator[_Result]:
+def on_threads(function: Callable[..., _Result], *columns: Iterable) -> Iterator[_Result]:
     """`map` for work that is spent in compiled code. An interrupt ends it at `obey_interrupt`."""
     ended = threading.Event()
+    workers = min(os.cpu_count() or 1, 4)
     with ThreadPoolExecutor(workers, "", setattr, (_worker, "ended", ended)) as pool:
         try:
             yield from pool.map(function, *columns)

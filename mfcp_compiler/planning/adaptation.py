@@ -18,7 +18,7 @@ ROUGH_SLACK = 1e-5
 _MOST_NUMBERS = 2**25
 """In the Hessians of all steps."""
 _MOST_STEPS = 40_000
-_NEWTON_STEPS = 200
+_RESTORATIONS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,15 +173,24 @@ def unsolved(problem: Shooting, point: np.ndarray, units: Units, gap: float) -> 
 
 
 def optimised(start: Optimum, gaps: Gaps) -> Optimum:
-    return _steadied(start.barrier, start.solved.iterate, gaps)
+    return _steadied(start.barrier, start.solved.iterate, gaps, _RESTORATIONS)
 
 
 def refined(old: Optimum, pieces: np.ndarray, gaps: Gaps, **changes: object) -> Optimum:
-    """With each step cut into so many pieces."""
+    """With each step cut into so many pieces.
+
+    If a step fails, it begins again from higher up the old path. To restore a flow that is a hair
+    past a cap would price that hair at `PENALTY`, and lose all that was known.
+    """
     passed = old.solved.path or [Centred(old.solved.gap, old.solved.iterate, np.nan)]
-    gap, iterate, _ = min(passed, key=lambda x: abs(np.log(x.gap / gaps.first)))
-    gaps = gaps._replace(first=gap, last=min(gap, gaps.last))
-    return _steadied(*_moved(old.barrier, iterate, pieces, gap, changes), gaps)
+    for wider, restorations in ((1, 0), (10, 0), (100, 0), (100, _RESTORATIONS)):
+        gap, iterate, _ = min(passed, key=lambda x: abs(np.log(x.gap / (wider * gaps.first))))
+        gap = gap if wider == 1 else max(gap, min(wider * gaps.first, 1e-2))
+        start = _moved(old.barrier, iterate, pieces, gap, changes)
+        found = _steadied(*start, gaps._replace(first=gap, last=min(gap, gaps.last)), restorations)
+        if not found.solved.failed:
+            break
+    return found
 
 
 def pieces_for(losses: np.ndarray, total: float, order: int = 2) -> np.ndarray:
@@ -205,10 +214,10 @@ def require_room(steps: int, width: int) -> None:
         )
 
 
-def _steadied(barrier: Barrier, iterate: PrimalDual, gaps: Gaps) -> Optimum:
+def _steadied(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, restorations: int) -> Optimum:
     """Wherever the search makes the flow stiff, its steps are cut."""
     while True:
-        found = Optimum(barrier, solve(barrier, iterate, gaps, _NEWTON_STEPS))
+        found = Optimum(barrier, solve(barrier, iterate, gaps, restorations))
         ratio, gaps = found.solved.values.error_ratio, gaps._replace(first=found.solved.gap)
         if not STIFF < ratio.max() < np.inf:
             return found

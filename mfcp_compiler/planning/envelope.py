@@ -48,6 +48,14 @@ def slopes_on_meshes(best: Level | Optimum, varying: Model) -> Iterator[Slopes]:
     return (_of_optimum(optimum, varying) for optimum in _optima(best))
 
 
+def slopes_of_a_step(model: Model, varying: Model) -> Slopes:
+    """They mean nothing, but take the programs that real ones do."""
+    problem = Shooting(model, np.array([0, 1e-9 * model.end]))
+    states, controls = np.append(model.initial, 0 * model.allowances), model.control_set.sample(0.5)
+    none = np.zeros((1, len(problem.constraint_of)))
+    return _slopes(problem, varying, states[None], controls[None], np.zeros(1, int), none)
+
+
 def _descents(level: Level) -> Iterator[Iterate]:
     known = [level.coarser, level] if level.coarser else [level]
     problem, controls = known[0].problem, known[0].controls

@@ -1,6 +1,7 @@
 """The controls that a search for the optimal flow begins with."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 
 import jax
@@ -29,15 +30,20 @@ def replayed(
 ) -> Iterate | None:
     """The controls along a flow, averaged over the cells of a mesh that suits them."""
 
-    def sampled(nodes: np.ndarray) -> Iterate | None:
-        gauss = np.diff(nodes) / np.sqrt(12)
-        early, late = (flow.controls_at(mesh.middles(nodes) + side * gauss) for side in (-1, 1))
-        return on_mesh(model, m, nodes, (early + late) / 2, step_tolerance)
-
+    sampled = partial(averaged, model, m, flow, step_tolerance)
     steps = np.linspace(0, len(flow.times) - 1, cells // 2 + 1)
     nodes = np.interp(steps, np.arange(len(flow.times)), flow.times).clip(t, model.end)
     point = sampled(np.union1d(nodes, mesh.graded(model, t, cells // 2)))
     return point and sampled(mesh.equalised(model, point.problem.nodes, point.loss, cells))
+
+
+def averaged(
+    model: Model, m: np.ndarray, flow: Guess, step_tolerance: float, nodes: np.ndarray
+) -> Iterate | None:
+    gauss = np.diff(nodes) / np.sqrt(12)
+    times = np.hstack([mesh.middles(nodes) + side * gauss for side in (-1, 1)])
+    early, late = np.split(flow.controls_at(times), 2)
+    return on_mesh(model, m, nodes, (early + late) / 2, step_tolerance)
 
 
 def first_guesses(

@@ -1,14 +1,22 @@
 """The lowest cost that can be found from where a feedback's flow begins."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow
 from mfcp_compiler.model import Model
+from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.continuation import WIDTHS, continued, cost_of, touches_a_kink
 from mfcp_compiler.planning.descent import descend
-from mfcp_compiler.planning.guesses import replayed
-from mfcp_compiler.planning.plan import Effort, plan
+from mfcp_compiler.planning.guesses import averaged, replayed
+from mfcp_compiler.planning.plan import Effort, Plan, plan, plan_on
+from mfcp_compiler.planning.refinement import level_of
+from mfcp_compiler.planning.transcription import COARSEST
 
 _STEP_TOLERANCE = 0.2
+_POLISHED_CELLS = 24
 _CLEAR = 1e-4
 """A share of the cost that the error of steps of this tolerance cannot explain."""
 
@@ -38,6 +46,28 @@ def reoptimised(model: Model, flow: Flow, effort: Effort) -> float:
         if descent.gain < 1e-6 * size or added < descent.gain:
             break
     return best
+
+
+def polished(model: Model, flow: Flow, tolerance: float) -> Plan | None:
+    """The flow's cost less what a descent saves, once meshes that are halved agree on that.
+
+    From a good feedback it takes far coarser meshes than a plan does. None if they do not agree.
+    """
+    if model.smoothing or len(flow.times) < 2 or not flow.error < tolerance * abs(flow.cost):
+        return None
+    m, last = flow.laws[0], np.inf
+    point = replayed(model, flow.times[0], m, flow, _POLISHED_CELLS, COARSEST)
+    for level in range(1, 5):
+        if point is None:
+            return None
+        descent = descend(point, tolerance / 50, 100)
+        cost, found = flow.cost - descent.gain, level_of(descent.best, 0)
+        error = abs(cost - last) + 2 * descent.slack + flow.error
+        if error <= tolerance * found.size:
+            return plan_on(replace(found, limit=cost, error=error), found.cost, tolerance, [], "")
+        nodes = mesh.bisected(point.problem.nodes)
+        point, last = averaged(model, m, flow, COARSEST / 2**level, nodes), cost
+    return None
 
 
 def multistart(model: Model, flow: Flow, known: float, effort: Effort) -> float:

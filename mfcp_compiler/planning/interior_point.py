@@ -12,6 +12,7 @@ from mfcp_compiler.planning.barrier import PENALTY, Barrier, PrimalDual
 from mfcp_compiler.planning.shooting import Step
 from mfcp_compiler.planning.watch import report
 
+_NEWTON_STEPS = 200
 _BOLD = 4
 """How many times as far as the nearest bound a step is first tried."""
 STIFF, _UNSTABLE = 2.0, 2.7
@@ -42,6 +43,8 @@ class Solved(NamedTuple):
     """The barrier that was reached: it bounds what is left to gain, in units of the cost."""
     converged: bool
     path: list[Centred]
+    failed: bool = False
+    """Whether it ended at a point from which no step could be taken."""
 
 
 class _Newton(NamedTuple):
@@ -53,14 +56,14 @@ class _Newton(NamedTuple):
     shift: float
 
 
-def solve(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, steps: int) -> Solved:
-    """Follow the central path down. It stops if the flow gets stiff."""
+def solve(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, restorations: int) -> Solved:
+    """Follow the central path down. It stops if the flow gets stiff, or steps fail too often."""
     problem, n, gap = barrier.problem, barrier.n, gaps.first
     values, shift, failures = problem.values(iterate.point), 0.0, 0
     passed: list[tuple[float, float]] = []
     path: list[Centred] = []
     most = 10 * max(barrier.merits(iterate, values, gap)[0], 0.3)
-    for _ in range(steps):
+    for _ in range(_NEWTON_STEPS):
         report(values.terms.sum(), len(iterate.point))
         weights = barrier.output_weights(iterate)
         jacobian, hessian = problem.derivatives(iterate.point, weights)
@@ -70,8 +73,8 @@ def solve(barrier: Barrier, iterate: PrimalDual, gaps: Gaps, steps: int) -> Solv
         close = newton is not None and newton.distance <= 3 * gap + 1e-12 * scale
         found = newton and _line_search(barrier, iterate, values, newton, gap, passed, most)
         if newton is None or found is None:
-            if (failures := failures + 1) > 4:
-                break
+            if (failures := failures + 1) > restorations:
+                return Solved(iterate, values, curvature, gap, False, path, failed=True)
             gap, passed, shift = min(10 * gap, 0.1 * scale), [], 0.0
             iterate = barrier.restored(iterate, gap)
             values = problem.values(iterate.point)

@@ -31,8 +31,12 @@ class Followed(NamedTuple):
     states: np.ndarray  # at the nodes
     terms: np.ndarray
     violations: np.ndarray
-    starts_within: bool
-    """Whether the start itself keeps the caps. The search bounds only what comes after it."""
+    at_start: np.ndarray
+    """The violations of the caps there. The search bounds only what comes after it."""
+
+    @property
+    def starts_within(self) -> bool:
+        return bool(self.at_start.max(initial=0) <= ROUGH_SLACK)
 
 
 def listed(best: Optimum, tolerance: float, *, in_haste: bool = False) -> Optimum:
@@ -70,9 +74,9 @@ def followed(best: Optimum) -> Followed:
     if len(model.constraints):
         left, bound = np.concatenate(flow.sides).swapaxes(0, 1)
         violations, at_start = (model.violations(left[:end], bound[:end]) for end in (None, 1))
-    within = at_start[model.constraints.rows("cap")].max(initial=0) <= ROUGH_SLACK
+    at_start = at_start * np.isin(model.constraints.kinds, "cap")
     states = np.vstack([point[:1, : barrier.n], flow.state[np.cumsum(pieces) - 1]])
-    return Followed(free, states, flow.terms.sum(axis=0), violations, bool(within))
+    return Followed(free, states, flow.terms.sum(axis=0), violations, at_start)
 
 
 def plan_of(best: Optimum, shown: Optimum, error: float, tolerance: float, stopped: str) -> Plan:
@@ -97,8 +101,17 @@ def plan_of(best: Optimum, shown: Optimum, error: float, tolerance: float, stopp
     if not feasible:
         worst = int(np.nan_to_num(flow.violations, nan=np.inf).argmax())
         name = f"the constraint '{model.constraints.labels[worst]}'"
-        reason = f"no flow keeps {name}" if is_finished else f"{reason}, before {name} was kept"
+        others = " together with the others" * (len(set(model.constraints.names)) > 1)
+        reason = (
+            f"no flow keeps {name}{others}" if is_finished else f"{reason}, before {name} was kept"
+        )
         reason += f": the least violation found is {flow.violations[worst]:.3g} of its bound"
+        if not flow.starts_within:
+            broken = model.constraints.labels[flow.at_start.argmax()]
+            reason = (
+                f"no flow keeps the constraint '{broken}': the start itself breaks it, by "
+                f"{flow.at_start.max():.3g} of its bound"
+            )
         cost = error = np.inf
     laws, spent = np.split(flow.states, [model.size], axis=1)
     controls = np.tile(model.lower.ravel().astype(float), (cells, 1))

@@ -34,6 +34,8 @@ _STALLED = 3e-3
 
 At a kink in m the cost stops falling short of the optimum, and only this gap reveals it.
 """
+_TRACKING = 60
+"""The most steps of a descent from a neighbour's optimum."""
 _ROUGH = 3e-4
 """The least error that is claimed on a kink, where two meshes may agree by stalling alike."""
 
@@ -100,6 +102,19 @@ def plan(
                 raise
             why = watch.why(stop)
     return _conclusion(level_of(watch.best, np.inf), tolerance, [], why)
+
+
+def tracked(known: Plan, model: Model, m: np.ndarray, tolerance: float) -> Plan | None:
+    """From the meshes of a smooth problem that is all but the same. None unless they suit."""
+    if not isinstance(level := known.optimum, Level) or model.smoothing:
+        return None
+    old = level.problem.model
+    if (old.end, old.jumps) != (model.end, model.jumps):
+        return None
+    found = Refinement(descend, tolerance, _TRACKING).tracked(level, model, m)
+    if not (found and found.settled(tolerance)):
+        return None
+    return plan_on(found, found.cost, tolerance, [], "")
 
 
 def _at_the_end(model: Model, law: np.ndarray, left: np.ndarray) -> Plan:
@@ -225,6 +240,12 @@ def _conclusion(level: Level, tolerance: float, others: list[float], obstacle: s
     if obstacle or missed > max(0 if rough else level.error, tolerance * level.size):
         level = replace(level, limit=paid, error=level.error + missed)
         obstacle = obstacle or "a cost or a rate changes within the search's steps"
+    return plan_on(level, paid, tolerance, others, obstacle)
+
+
+def plan_on(
+    level: Level, paid: float, tolerance: float, others: list[float], obstacle: str
+) -> Plan:
     settled, cells = level.settled(tolerance), len(level.controls)
     if settled:
         reason = f"the cost settled on a mesh of {cells} cells"

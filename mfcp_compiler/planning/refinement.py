@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from mfcp_compiler.model import Model
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.continuation import touches_a_kink
 from mfcp_compiler.planning.descent import Descent, Iterate, fitted, on_mesh
@@ -97,6 +98,21 @@ class Refinement:
                 kept += [finer] * bool(is_new(finer) and point and not touches_a_kink(point))
         return sorted(float(level.limit) for level in kept[1:])
 
+    def tracked(self, known: Level, model: Model, m: np.ndarray) -> Level | None:
+        """On the last three meshes of a problem that is all but the same, if it has so many."""
+        if not (known.coarser and known.coarser.coarser):
+            return None
+        found, shift = None, 0 * known.coarser.coarser.controls
+        for old in (known.coarser.coarser, known.coarser, known):
+            controls = model.control_set.project(old.controls + shift)
+            if not (point := fitted(replace(old.problem, model=model, m=m), controls)):
+                return None
+            new = _level(self.method(point, self.tolerance / 50, self.iterations))
+            found = _extrapolated(found, new) if found else _coarse(new)
+            nodes = old.problem.nodes
+            shift = mesh.transferred(nodes, new.controls - old.controls, mesh.bisected(nodes))
+        return found
+
     def _placed(self, level: Level, cells: int) -> Level:
         """With the nodes moved, twice, to where the control changes."""
         for _ in range(2):
@@ -113,19 +129,24 @@ class Refinement:
         new = self._moved(old, nodes, max(old.problem.step_tolerance / 2, FINEST))
         if new is None:
             return old
-        drop = old.cost - new.cost if even else np.nan
-        limit = new.cost - drop / 3 if even else new.cost
-        second_order = 3.5 * drop < old.drop < 4.5 * drop  # the limits then converge faster still
-        change = abs(limit - old.limit) / (4 if second_order else 1)
-        return replace(
-            new, limit=limit, error=change + 2 * new.error, drop=drop, coarser=old if even else None
-        )
+        if even:
+            return _extrapolated(old, new)
+        return replace(new, error=abs(new.cost - old.limit) + 2 * new.error)
 
     def _moved(self, level: Level, nodes: np.ndarray, step_tolerance: float) -> Level | None:
         old = level.problem
         controls = mesh.transferred(old.nodes, level.controls, nodes)
         point = on_mesh(old.model, old.m, nodes, controls, step_tolerance)
         return _level(self.method(point, self.tolerance / 50, self.iterations)) if point else None
+
+
+def _extrapolated(old: Level, new: Level) -> Level:
+    """After a bisection."""
+    drop = old.cost - new.cost
+    limit = new.cost - drop / 3
+    second_order = 3.5 * drop < old.drop < 4.5 * drop  # the limits then converge faster still
+    change = abs(limit - old.limit) / (4 if second_order else 1)
+    return replace(new, limit=limit, error=change + 2 * new.error, drop=drop, coarser=old)
 
 
 def _joins(known: list[Level], first: float, point: Iterate) -> bool:

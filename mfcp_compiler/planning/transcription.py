@@ -142,7 +142,7 @@ class Transcription:
     def _terminal(self, m: np.ndarray) -> tuple[float, np.ndarray]:
         decay = self.model.fading(self.nodes[-1] - self.nodes[0])
         cost, p = _terminal(self.model, self.blur, m, decay)
-        return float(cost), np.asarray(p)
+        return np.asarray(cost).item(), np.asarray(p)
 
     @cached_property
     def _box(self) -> tuple[Array, Array, Array]:

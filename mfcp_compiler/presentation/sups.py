@@ -40,7 +40,7 @@ def _multipliers(n: Notation, sups: Sequence[SolvedBlock]) -> Iterator[str]:
         if not rule.convex:
             yield "Uncertified: it is run from several starts, and the true sup may be larger."
     for budget in (x for x in priced(n.form) if x.kind == "budget"):
-        yield f"For {budget.name}: what V gains from one more unit of it."
+        yield f"For {budget.name}: what one more unit of it would save."
 
 
 def _block(n: Notation, sup: SolvedBlock) -> Iterator[str | Math]:

@@ -7,9 +7,11 @@ import numpy as np
 from mfcp_compiler.errors import Infeasible
 from mfcp_compiler.flow.keeping import worst_violation
 from mfcp_compiler.model import Model
+from mfcp_compiler.planning import improve
 from mfcp_compiler.planning.plan import Effort, Plan, plan
 from mfcp_compiler.verify.feedback import FOLLOWED, Learned, follow_learned
 
+_POLISHED = 1e-6
 KEPT = 1e-3
 """The share of its bound by which a feedback may miss a cap or a target."""
 
@@ -39,9 +41,11 @@ def refuse(model: Model, t: float, point: np.ndarray, broken: str) -> NoReturn:
 
 def polished(model: Model, learned: Learned, t: float, point: np.ndarray) -> Plan:
     m, left = np.split(point, [model.size])
-    flow = follow_learned(model, learned, t, point, tolerance=1e-5)
-    effort = Effort.for_the_cost(model, guesses=0)
-    return plan(model, t, m, left=left, guess=flow, tolerance=1e-6, effort=effort)
+    is_free = not len(model.constraints)
+    flow = follow_learned(model, learned, t, point, tolerance=1e-8 if is_free else 1e-5)
+    options: dict = {"tolerance": _POLISHED, "effort": Effort.for_the_cost(model, guesses=0)}
+    quick = improve.polished(model, flow, _POLISHED) if is_free else None
+    return quick or plan(model, t, m, left=left, guess=flow, **options)
 
 
 def cost_and_error(plans: list[Plan]) -> np.ndarray:

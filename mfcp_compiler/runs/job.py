@@ -22,7 +22,7 @@ SHORTER = 0.45
 Their rollouts take longer than they are counted for, and their gap seldom falls to the goal.
 """
 FOLLOWED_GOAL = 1e-3
-LONGER, VARIED_GOAL = 1.4, 3e-4
+LONGER, VARIED_GOAL = 1.4, 7e-4
 """With varied parameters: a factor on the budget, and the gap at which training ends."""
 
 

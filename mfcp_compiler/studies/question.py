@@ -11,7 +11,7 @@ from mfcp_compiler.flow.backflow import require_no_backflow
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.given import start_of
 from mfcp_compiler.planning.mesh import middles
-from mfcp_compiler.planning.plan import TOLERANCE, Effort, plan
+from mfcp_compiler.planning.plan import TOLERANCE, Effort, plan, tracked
 from mfcp_compiler.planning.result import Guess, Plan
 from mfcp_compiler.planning.tail import with_tail
 from mfcp_compiler.planning.watch import Watch
@@ -41,7 +41,12 @@ class Question:
         t, m, left = start_of(model, self.t, self.initial, self.left)
         effort = None if in_full else Effort.for_the_cost(model, guesses=0)
         options: dict = {"every": self.every, "tolerance": self.tolerance, "effort": effort}
-        best = plan(model, t, m, left=left, guess=guess, watch=watch, **options)
+        best = (
+            None
+            if in_full or not isinstance(guess, Plan)
+            else tracked(guess, model, m, self.tolerance)
+        )
+        best = best or plan(model, t, m, left=left, guess=guess, watch=watch, **options)
         if not best.feasible:
             return best
         if not best.settled and model.hamiltonian(t, m, np.zeros(model.size)) == np.inf:

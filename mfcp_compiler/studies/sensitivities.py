@@ -1,6 +1,8 @@
 """dV/dθ for every parameter, from a plan's costates and through the parameters derived from it."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice, product
@@ -14,7 +16,7 @@ from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.codegen.variation import Differentiable, parameters_of, variation
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
-from mfcp_compiler.planning.envelope import Slopes, slopes_on_meshes
+from mfcp_compiler.planning.envelope import Slopes, slopes_of_a_step, slopes_on_meshes
 from mfcp_compiler.planning.result import Plan
 from mfcp_compiler.problem.inputs import DISCOUNT, HORIZON, INITIAL
 from mfcp_compiler.studies.question import Question
@@ -55,6 +57,15 @@ class Sensitivities(dict[str, Any]):
         import pandas as pd
 
         return pd.DataFrame(self.ranked, columns=Effect._fields).set_index("name")
+
+
+@contextmanager
+def compiling_sensitivities(model: CompiledModel) -> Iterator[None]:
+    """On another core, while the plan is found."""
+    chain = _chain(model)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: chain.pulled(slopes_of_a_step(model, chain.varying), np.ones(1, bool)))
+        yield
 
 
 def sensitivities_of(model: CompiledModel, best: Plan, question: Question) -> Sensitivities:

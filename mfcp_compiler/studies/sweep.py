@@ -1,29 +1,28 @@
 """Plans for many values of the parameters, with one compilation."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice, pairwise
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mfcp_compiler.codegen import CompiledModel
+from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
-from mfcp_compiler.model.batches import cores, on_threads
 from mfcp_compiler.model.variation import Variation, corners, require_rates
 from mfcp_compiler.planning.result import Plan
-from mfcp_compiler.studies.branches import Stretch
+from mfcp_compiler.studies.branches import Task, tasks_of
+from mfcp_compiler.studies.crew import Crew
 from mfcp_compiler.studies.question import Question
 from mfcp_compiler.tables.ranges import Scenarios
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_STRETCHES = 4
-"""Of each line, at least."""
 _KEPT = 5
 """Plans, for the figure."""
 _RESULTS = ("cost", "error", "terms", "prices", "status", "reason")
@@ -78,51 +77,59 @@ def _apart(name: str) -> str:
     return f"parameter {name}" if name in _RESULTS else name
 
 
+def swept(
+    model: CompiledModel,
+    scenarios: Scenarios,
+    question: Question,
+    on_row: Callable[[Sweep, Row], None],
+) -> Sweep:
+    """Ctrl-C gives the rows that are done."""
+    result, planner = Sweep(scenarios, model), _Planner(model, scenarios, question)
+    models = planner.models
+    if scenarios.shape:
+        require_rates(models, corners(scenarios.values.min(axis=0), scenarios.values.max(axis=0)))
+
+    def take(found: tuple[int, Row, Plan | None]) -> int:
+        number, row, plan = found
+        if number not in result.rows:
+            result.rows[number] = row
+            result.plans |= {number: plan} if plan else {}
+            on_row(result, row)
+        return len(scenarios.values) - len(result.rows)
+
+    try:
+        Crew(planner, tasks_of(scenarios), take).run()
+    except KeyboardInterrupt:
+        result.interrupted = True
+    return result
+
+
 @dataclass
-class Sweeper:
-    result: Sweep
-    models: Variation
+class _Planner:
+    model: CompiledModel
+    scenarios: Scenarios
     question: Question
-    on_row: Callable[[Sweep, Row], None]
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self) -> Sweep:
-        """Ctrl-C gives the rows that are done."""
-        scenarios = self.result.scenarios
+    @cached_property
+    def models(self) -> Variation:
+        models = variation(self.model, self.scenarios.names)
         with suppress(ProblemError):  # what is read off the first model then suits most rows
-            self.models.at(np.median(scenarios.values, axis=0))
-        if scenarios.shape:
-            require_rates(self.models, corners(scenarios.values.min(0), scenarios.values.max(0)))
-        try:
-            if scenarios.shape is None:
-                rows = range(len(scenarios.values))
-                for _ in on_threads(self._alone, rows, workers=cores()):
-                    pass
-            lines = _lines(scenarios)
-            while some := list(islice(lines, 4 * cores())):
-                self._along(some)
-        except KeyboardInterrupt:
-            self.result.interrupted = True
-        return self.result
+            models.at(np.median(self.scenarios.values, axis=0))
+        return models
 
-    def _alone(self, row: int) -> None:
-        self._solve(row, None, True)
+    def __reduce__(self) -> tuple:
+        return _restored, (store(self.model), self.scenarios, self.question)
 
-    def _along(self, lines: list[tuple[np.ndarray, np.ndarray]]) -> None:
-        count, length = max(_STRETCHES, -(-2 * cores() // len(lines))), len(lines[0][0])
-        marks = np.unique(np.linspace(0, length - 1, count + 1).round().astype(int))
-        ends = [row for rows, _ in lines for row in rows[marks]]
-        search = partial(self._solve, neighbour=None, in_full=True)
-        plans = dict(zip(ends, on_threads(search, ends, workers=cores()), strict=True))
-        stretches = [
-            Stretch(rows[a : b + 1], positions[a : b + 1], (plans[rows[a]], plans[rows[b]]))
-            for rows, positions in lines
-            for a, b in pairwise(marks)
-        ]
-        list(on_threads(lambda x: x.fill(self._solve), stretches, workers=cores()))
+    def warm_up(self) -> None:
+        self._solve(lambda found: None, len(self.scenarios.values) // 2, None, True)
 
-    def _solve(self, row: int, neighbour: Plan | None, in_full: bool) -> Plan | None:
-        result, scenarios = self.result, self.result.scenarios
+    def __call__(self, task: Task, emit: Callable) -> list[Task]:
+        return task(partial(self._solve, emit))
+
+    def _solve(
+        self, emit: Callable, row: int, neighbour: Plan | None, in_full: bool
+    ) -> Plan | None:
+        scenarios = self.scenarios
         given: Row = {name: x[row] for name, x in scenarios.labels.items()}
         given |= dict(zip(scenarios.names, scenarios.values[row].tolist(), strict=True))
         found = {"cost": np.nan, "error": np.nan, "terms": {}, "prices": {}}
@@ -135,12 +142,15 @@ class Sweeper:
         except ProblemError as error:
             best, found = None, found | {"status": "failed", "reason": str(error)}
         best = best if best and best.feasible else None
-        with self.lock:
-            result.rows[row] = {_apart(name): x for name, x in given.items()} | found
-            if best and row in np.linspace(0, len(scenarios.values) - 1, _KEPT).round():
-                result.plans[row] = best
-            self.on_row(result, result.rows[row])
+        is_kept = row in np.linspace(0, len(scenarios.values) - 1, _KEPT).round()
+        emit(
+            (int(row), {_apart(k): x for k, x in given.items()} | found, best if is_kept else None)
+        )
         return best
+
+
+def _restored(stored: tuple, scenarios: Scenarios, question: Question) -> _Planner:
+    return _Planner(restore(*stored), scenarios, question)
 
 
 def _outcome(best: Plan) -> Row:
@@ -154,14 +164,3 @@ def _outcome(best: Plan) -> Row:
         "status": "settled" if best.settled else "not settled",
         "reason": best.reason,
     }
-
-
-def _lines(scenarios: Scenarios) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Along a grid's longest axis: the rows, and that parameter's rising values."""
-    if not (shape := scenarios.shape):
-        return
-    axis = int(np.argmax(shape))
-    numbers = np.moveaxis(np.arange(len(scenarios.values)).reshape(shape), axis, -1)
-    for rows in numbers.reshape(-1, shape[axis]):
-        order = np.argsort(scenarios.values[rows, axis], kind="stable")
-        yield rows[order], scenarios.values[rows[order], axis]

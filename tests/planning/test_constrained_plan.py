@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.agents.optimum import solve_agents
+from mfcp_compiler.codegen.variation import variation
 from mfcp_compiler.report import plan_chart
 from mfcp_compiler.tables import write_csv
 
@@ -186,3 +187,9 @@ def test_a_start_past_a_cap_has_no_value_however_soon_it_could_return(rates, tol
     best = mfcp.plan(model, 0, [0.501, 0.499], tolerance=tolerance)
     assert not best.feasible and best.cost == np.inf
     assert best.constraints["c"]["violation"] == pytest.approx(2e-3, rel=0.05)
+
+
+@pytest.mark.parametrize(("cap", "true"), [(0.07, 5.05439), (0.08, 3.92258)])
+def test_a_step_that_fails_on_a_finer_mesh_loses_nothing(cap, true):
+    best = mfcp.plan(variation(model_of("flatten"), ("cap",)).at(np.array([cap])))
+    assert best.settled and best.cost == pytest.approx(true, rel=5e-6)

@@ -149,12 +149,13 @@ def parameter_chart(solution: Solution) -> Chart:
         low, high = solution.ranges[name]
         x = np.linspace(low, high, _VALUES)
         laws = np.array([solution.at(**{name: y}).model.initial for y in x])
-        values = solution.value(np.zeros(_VALUES), laws, **{name: x})
+        given: dict = {name: x}
+        values = solution.value(np.zeros(_VALUES), laws, **given)
         row[0].plot(x, values, color="black", lw=1.4)
         label(row[0], name, "V(0, initial)")
         tables.append({"parameter": name, "at": x, "V": values})
         if model.control_labels:
-            u = solution.listed_controls(flow.times[k], flow.laws[k], left, aim=False, **{name: x})
+            u = solution.listed_controls(flow.times[k], flow.laws[k], left, aim=False, **given)
             shown = {model.control_labels[j]: u[:, j] for j in representatives(u, 4)}
             lines = zip(shown.items(), COLOURS, strict=False)
             legend(row[1], {key: row[1].plot(x, y, c=c, lw=1.4)[0] for (key, y), c in lines})

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 ACCURACY = 1e-4
 _FLOOR = 1e-2
 """Of the largest effect: smaller ones are wanted to the same number of decimals."""
+_ROUGH = 3e-6
+"""The least error that is claimed, since two meshes may agree by chance."""
 _MOST_MESHES = 5
 _STEP = 1e-2
 """Of a central difference, as a share of the parameter."""
@@ -181,7 +183,7 @@ def _extrapolated(meshes: Iterator[Arrays], values: Arrays) -> tuple[Arrays, Arr
     errors = {name: np.full(x.shape, np.inf) for name, x in last.items()}
     for found in meshes:
         earlier, limits = limits, {k: x + (x - last[k]) / 3 for k, x in found.items()}
-        errors = {k: np.abs(x - earlier[k]) / 3 for k, x in limits.items()}
+        errors = {k: np.abs(x - earlier[k]) / 3 + _ROUGH * np.abs(x) for k, x in limits.items()}
         sizes, doubts = (
             np.array(
                 [np.nansum(np.abs(x * np.nan_to_num(values[k], posinf=0))) for k, x in y.items()]

@@ -11,7 +11,7 @@ import rival_casadi
 from whole_run import print_row, started
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
 
 RANGES = {
     "lockdown": ("beta", 0.35, 0.65),

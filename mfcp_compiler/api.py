@@ -11,7 +11,7 @@ import numpy as np
 
 from mfcp_compiler.agents.optimum import Convergence, compare_agents
 from mfcp_compiler.agents.simulate import Simulation, simulate_agents
-from mfcp_compiler.codegen.variation import with_formulas
+from mfcp_compiler.codegen.compiled_variation import with_formulas
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.backflow import require_no_backflow
 from mfcp_compiler.flow.follow import Flow, follow
@@ -31,7 +31,7 @@ from mfcp_compiler.studies.truth import in_another_world, replayed
 from mfcp_compiler.tables import read_reference
 from mfcp_compiler.tables.budgets import Left
 from mfcp_compiler.tables.points import read_columns, read_left, read_schedule
-from mfcp_compiler.tables.ranges import Given, grid_of, read_scenarios
+from mfcp_compiler.tables.scenarios import Given, grid_of, read_scenarios
 from mfcp_compiler.verify import measurement
 from mfcp_compiler.verify.feedback import follow_learned
 from mfcp_compiler.verify.verdict import Verdict

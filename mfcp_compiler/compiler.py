@@ -20,7 +20,7 @@ from mfcp_compiler.symbolic.solved import SolvedBlock, solve_block
 from mfcp_compiler.symbolic.storage import UnknownNode, from_data, to_data
 from mfcp_compiler.symbolic.sup import Numeric
 from mfcp_compiler.symbolic.terms import with_memberships
-from mfcp_compiler.tables.ranges import Ranges
+from mfcp_compiler.tables.scenarios import Ranges
 
 
 def compile(problem: Problem, *, numeric: bool = False) -> CompiledModel:

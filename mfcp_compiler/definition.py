@@ -21,6 +21,7 @@ from mfcp_compiler.problem.overrides import overridden
 from mfcp_compiler.problem.source import Source
 from mfcp_compiler.problem.spelling import as_file, plain
 from mfcp_compiler.tables import read_text
+from mfcp_compiler.tables.scenarios import checked_values
 
 
 class Problem:
@@ -82,6 +83,17 @@ class Problem:
         self.warnings += tuple(doubt for file in files for doubt in file.summary.doubts)
         return self
 
+    def _set_entry(self, label: str, value: np.ndarray) -> None:
+        if value.ndim:
+            raise ProblemError(f"{label} takes one number.")
+        (key, mask), source, warnings = self.inputs.select(label), self._names.source, self.warnings
+        array: Any = np.where(mask, value, self.inputs[key].value)
+        if key in self._names.series:
+            array = self._names.declared[key].place.value | {"values": array}
+        del self.inputs
+        self._lower(overridden(source, {key: array}), self.name, self.description)
+        self.warnings = warnings
+
     def _lower(self, source: Source, name: str, about: str) -> "Problem":
         self.name, self.description, self.keys = name, about, source.keys
         self._names = Namespace(source)
@@ -96,8 +108,14 @@ def load(problem: str | Path, /, **overrides: Any) -> Problem:
 
 
 def _from_text(text: str, path: Path, overrides: Mapping[str, Any]) -> Problem:
-    source = overridden(Source.from_toml(text, str(path)), overrides)
-    return Problem.__new__(Problem)._read(source, path.parent, path.stem, description(text))
+    entries = checked_values({name: x for name, x in overrides.items() if "[" in name})
+    whole = {name: x for name, x in overrides.items() if name not in entries}
+    source = overridden(Source.from_toml(text, str(path)), whole)
+    problem = Problem.__new__(Problem)._read(source, path.parent, path.stem, description(text))
+    order = list(problem.inputs) if entries else []
+    for label in sorted(entries, key=lambda label: order.index(problem.inputs.select(label).key)):
+        problem._set_entry(label, entries[label])
+    return problem
 
 
 def _with_frames(keys: dict[str, Any]) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def compiled(source: str, overrides: list[str] | None) -> "CompiledModel":
 
 
 def named_values(values: list[str] | None) -> dict[str, Any]:
-    from mfcp_compiler.tables.ranges import checked_values
+    from mfcp_compiler.tables.scenarios import checked_values
 
     return checked_values(values)
 

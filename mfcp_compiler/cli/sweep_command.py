@@ -113,11 +113,8 @@ def _write_in_order(csv: Path, result: "Sweep") -> None:
 def _lines(result: "Sweep") -> list[str]:
     columns, rows = result.columns(), result.table
     given = list(columns)[: list(columns).index("cost")]
-    parts = [
-        k
-        for k in columns
-        if k.startswith(("cost[", "price[")) and any(x == x and x for x in columns[k])
-    ]
+    after = list(columns)[len(given) + 2 : -2]
+    parts = [name for name in after if any(x and not math.isnan(x) for x in columns[name])]
     parts = parts if len(parts) <= 6 else []
 
     def cell(x: object) -> str:

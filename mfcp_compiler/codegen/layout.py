@@ -95,7 +95,8 @@ class Layout:
             return listed
         present = self.graph.present
         places = np.cumsum(present).reshape(present.shape) - 1
-        return library(listed).where(present, listed[places], absent)
+        xp = library(listed)
+        return xp.append(listed, absent)[np.where(present, places, -1)]
 
     def _positions(self, edge: EdgeFamily, end: Mass) -> np.ndarray:
         return np.rint(evaluate(self.form, self.form.position(end), edge.members)).astype(int)

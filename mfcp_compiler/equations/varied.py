@@ -12,7 +12,7 @@ from jax import Array
 from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.variation import Variation, corners, require_rates, spelled
-from mfcp_compiler.tables.ranges import Given, checked_values
+from mfcp_compiler.tables.scenarios import Given, checked_values
 
 MOST_VARIED = 10
 _WIDE = 4

@@ -43,8 +43,8 @@ def corners(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.where(bits, high[None], low[None])
 
 
-def spelled(names: Sequence[str], values: Iterable[float], digits: int = 6) -> str:
-    return ", ".join(f"{name} = {x:.{digits}g}" for name, x in zip(names, values, strict=True))
+def spelled(names: Sequence[str], values: Iterable[float]) -> str:
+    return ", ".join(f"{name} = {x:.6g}" for name, x in zip(names, values, strict=True))
 
 
 def require_rates(models: Variation, values: np.ndarray) -> None:
@@ -59,7 +59,8 @@ def require_rates(models: Variation, values: np.ndarray) -> None:
         for edge in np.flatnonzero(is_negative(model, rates)):
             raise ProblemError(
                 f"the rate {edge_name(model, int(edge))} turns negative on this range: it is "
-                f"{rates[edge]:.4g} at {spelled(models.names, row)}. Narrow the range."
+                f"{rates[edge]:.4g} at {spelled(models.names, row)}, at the start and with the "
+                "controls inside their bounds. Narrow the range."
             )
 
 

@@ -146,6 +146,8 @@ def _extrapolated(old: Level, new: Level) -> Level:
     limit = new.cost - drop / 3
     second_order = 3.5 * drop < old.drop < 4.5 * drop  # the limits then converge faster still
     change = abs(limit - old.limit) / (4 if second_order else 1)
+    if np.isnan(old.drop):  # two meshes may agree by chance
+        change = max(change, new.loss.sum())
     return replace(new, limit=limit, error=change + 2 * new.error, drop=drop, coarser=old)
 
 

@@ -127,7 +127,9 @@ class Evaluator:
             values, conditions = zip(*(pair.args for pair in formula.args), strict=True)
             tests, choices = self._values(conditions, grid), self._values(values, grid)
             return library(*tests, *choices).select(tests, choices)
-        arguments = self._values(formula.args, grid)
+        return self._applied(formula, self._values(formula.args, grid))
+
+    def _applied(self, formula: sp.Basic, arguments: list) -> np.ndarray:
         function = getattr(library(*arguments), OPERATIONS[type(formula)].array)
         return reduce(function, arguments) if len(arguments) > 1 else function(arguments[0])
 

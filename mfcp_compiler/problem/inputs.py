@@ -126,6 +126,12 @@ class Inputs(dict[str, Input]):
             found += [key] * (key in keys or any(self.key_of(y) in found for y in x.reads))
         return found
 
+    def follower(self, name: str, others: Iterable[str]) -> str | None:
+        """The first of the others that is derived from this one."""
+        key = self.select(name).key
+        below = set(self.downstream([key])) - {key}
+        return next((other for other in others if self.select(other).key in below), None)
+
     def derived(
         self,
         keys: Collection[str],

@@ -115,15 +115,17 @@ def _shown_controls(sweep: Sweep) -> np.ndarray:
 
 def _draw_paths(axes: Axes, sweep: Sweep, k: int) -> None:
     model, scenarios, keys = sweep.model, sweep.scenarios, {}
+    moving = np.flatnonzero(np.ptp(scenarios.values, axis=0))
     plans = [(row, x) for row, x in sorted(sweep.plans.items()) if x.controls.size]
     for (row, plan), share in zip(plans, np.linspace(0, 0.9, len(plans)), strict=True):
         u = plan.controls.reshape(len(plan.controls), -1)[:, model.control_slots[k]]
-        name = spelled(scenarios.names, scenarios.values[row].round(12), digits=3)
+        name = ", ".join(f"{x:.5g}" for x in scenarios.values[row, moving])
         name = next((x[row] for x in scenarios.labels.values()), name)
         colour = colormaps["viridis"](share)
         axes.stairs(u, plan.times, baseline=None, color=colour, lw=1.3)
-        keys[name] = swatch(colour)
-    label(axes, title=f"Control {model.control_labels[k]}")
+        keys[name or str(row + 1)] = swatch(colour)
+    by = next(iter(scenarios.labels), ", ".join(np.take(scenarios.names, moving)) or "row")
+    label(axes, title=f"{model.control_labels[k]}, by {by}")
     TimeAxis(max((x.times for _, x in plans), key=np.max), model.start_date).apply(axes)
     legend(axes, keys)
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from mfcp_compiler import __version__
 from mfcp_compiler.codegen import CompiledModel
-from mfcp_compiler.codegen.variation import with_formulas
+from mfcp_compiler.codegen.compiled_variation import with_formulas
 from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.dgm import Checkpoint, value_function
 from mfcp_compiler.equations.embedding import Embedding
@@ -29,10 +29,10 @@ from mfcp_compiler.runs.answers import KEPT, cost_and_error, feasible, paid_from
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
 from mfcp_compiler.runs.migration import checkpoint_of
-from mfcp_compiler.runs.ranges import varied_of
 from mfcp_compiler.runs.region import Region
+from mfcp_compiler.runs.varying import varied_of
 from mfcp_compiler.tables.budgets import Left
-from mfcp_compiler.tables.ranges import Given, checked_values
+from mfcp_compiler.tables.scenarios import Given, checked_values
 from mfcp_compiler.verify.feedback import (
     Embedded,
     Learned,

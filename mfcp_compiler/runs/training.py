@@ -25,9 +25,9 @@ from mfcp_compiler.runs.folder import (
     write_run,
 )
 from mfcp_compiler.runs.job import ACCEPT, Attempt, Job
-from mfcp_compiler.runs.ranges import compiled_for, varied_of
 from mfcp_compiler.runs.solution import PathLike, Solution, from_data, to_data
-from mfcp_compiler.tables.ranges import Given, Ranges, checked_ranges
+from mfcp_compiler.runs.varying import compiled_for, varied_of
+from mfcp_compiler.tables.scenarios import Given, Ranges, checked_ranges
 from mfcp_compiler.verify import measurement
 
 log = logging.getLogger(__name__)
@@ -189,7 +189,7 @@ def _resume(
         solution = from_data(record, archives, model=None, run=str(source))
     if ranges and ranges != solution.ranges:
         raise ProblemError(
-            f"{source} was not trained on these ranges, and a resumed run keeps its own. "
+            f"{source} was trained on the ranges {solution.ranges}, and a resumed run keeps them. "
             "Leave --vary out, or train into another folder."
         )
     last = solution.checkpoint

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from mfcp_compiler.planning.result import Plan
-from mfcp_compiler.tables.ranges import Scenarios
+from mfcp_compiler.tables.scenarios import Scenarios
 
 _LONGEST = 1 / 4
 """Of a line, the share that one middle may speak for."""

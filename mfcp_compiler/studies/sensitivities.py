@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from mfcp_compiler.codegen import CompiledModel
-from mfcp_compiler.codegen.variation import Differentiable, parameters_of, variation
+from mfcp_compiler.codegen.compiled_variation import Differentiable, parameters_of, variation
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning.envelope import Slopes, slopes_of_a_step, slopes_on_meshes
 from mfcp_compiler.planning.result import Plan
 from mfcp_compiler.problem.inputs import DISCOUNT, HORIZON, INITIAL
 from mfcp_compiler.studies.question import Question
-from mfcp_compiler.tables.ranges import by_name
+from mfcp_compiler.tables.scenarios import by_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -193,7 +193,9 @@ def _extrapolated(meshes: Iterator[Arrays], values: Arrays) -> tuple[Arrays, Arr
         if (doubts <= ACCURACY * np.maximum(sizes, _FLOOR * sizes.max(initial=0))).all():
             break
         last = found
-    return limits, errors
+    effects = (np.abs(x * np.nan_to_num(values[k], posinf=0)).max() for k, x in limits.items())
+    least = _ROUGH * _FLOOR * np.nanmax([0, *effects])
+    return limits, {k: x + least / (np.abs(values[k]).max() or 1) for k, x in errors.items()}
 
 
 def _differences(

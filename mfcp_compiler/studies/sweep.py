@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mfcp_compiler.codegen import CompiledModel
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
 from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
@@ -18,7 +18,7 @@ from mfcp_compiler.planning.result import Plan
 from mfcp_compiler.studies.branches import Task, tasks_of
 from mfcp_compiler.studies.crew import Crew
 from mfcp_compiler.studies.question import Question
-from mfcp_compiler.tables.ranges import Scenarios
+from mfcp_compiler.tables.scenarios import Scenarios
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation, with_formulas
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, follow
 from mfcp_compiler.flow.keeping import measured
@@ -18,7 +18,7 @@ from mfcp_compiler.model.variation import require_rates
 from mfcp_compiler.planning.result import Plan
 from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.studies.question import Question
-from mfcp_compiler.tables.ranges import Given, checked_values
+from mfcp_compiler.tables.scenarios import Given, checked_values
 from mfcp_compiler.verify.feedback import aimed, feedback
 
 
@@ -67,8 +67,16 @@ def _world(solution: Solution, truth: Given) -> Model:
     named = checked_values(truth)
     if any(x.ndim for x in named.values()):
         raise ProblemError("the truth has one value of each parameter.")
-    values = dict(zip(solution.ranges, solution.chosen({}), strict=True)) | named
-    models, row = variation(solution.source, tuple(values)), np.array(list(values.values()))
+    source, values = with_formulas(solution.source), dict(named)
+    usual = variation(source, tuple(solution.ranges)).usual
+    for name, x, y in zip(solution.ranges, solution.chosen({}), usual, strict=True):
+        values |= {name: x} if x != y and name not in named else {}
+    for name in named:
+        if other := source.problem.inputs.follower(name, values.keys() - named.keys()):
+            raise ProblemError(
+                f"{other} is derived from {name}, but it is set too. Give the truth of {other}."
+            )
+    models, row = variation(source, tuple(values)), np.array(list(values.values()))
     require_rates(models, row[None])
     if (world := models.at(row)).horizon != solution.model.horizon:
         raise ProblemError("the truth cannot have another T: the feedback knows only its own.")

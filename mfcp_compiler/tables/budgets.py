@@ -7,7 +7,7 @@ import numpy as np
 
 from mfcp_compiler.errors import ProblemError, nearest
 from mfcp_compiler.tables.numerals import Notation
-from mfcp_compiler.tables.ranges import by_name
+from mfcp_compiler.tables.scenarios import by_name
 
 Left = Mapping[str, Any] | Sequence[str] | str | None
 """By the budget's name: a number, or one for each point. As text, name=number."""

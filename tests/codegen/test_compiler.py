@@ -11,7 +11,7 @@ import pytest
 import sympy as sp
 from brute_force import assert_true_sup
 
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
 from mfcp_compiler.compiler import compile, restore, store
 from mfcp_compiler.definition import Problem, load
 from mfcp_compiler.errors import ProblemError

@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.agents.optimum import solve_agents
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
 from mfcp_compiler.report import plan_chart
 from mfcp_compiler.tables import write_csv
 

@@ -1,6 +1,7 @@
 """One run for a range of parameters, and its feedback in a world that differs."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,11 @@ from typer.testing import CliRunner
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli import app
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
+from mfcp_compiler.compiler import for_ranges
+from mfcp_compiler.equations.embedding import Embedding
+from mfcp_compiler.runs.varying import varied_of
+from mfcp_compiler.studies.truth import _world
 
 KEYS = {
     "states": ["Well", "Ill"],
@@ -88,6 +93,16 @@ def test_in_another_world_the_feedback_keeps_its_belief(model, solution):
     assert flow.fixed_plan.cost == pytest.approx(mfcp.simulate(world, mfcp.plan(model)).cost)
 
 
+def test_the_truth_passes_through_a_varied_parameter_that_is_derived_from_it(solution):
+    keys = KEYS | {"parameters": KEYS["parameters"] | {"beta": "3 / gap", "gap": 2}}
+    model = for_ranges(mfcp.compile(mfcp.Problem(**keys)), RANGES)
+    embedding = Embedding(model, solution.embedding.extent, varied_of(model, RANGES))
+    other = replace(solution, model=model, embedding=embedding)
+    assert _world(other, {"gap": 1}).parameters["beta"] == 3
+    with pytest.raises(mfcp.ProblemError, match="Give the truth of beta"):
+        mfcp.simulate(other, truth={"gap": 1}, beta=1.2)
+
+
 def test_a_replayed_plan_pays_what_it_said_and_keeps_its_budget():
     model = mfcp.compile(mfcp.Problem(**KEYS, constraints={"doses": "integral(u) <= 0.5"}))
     flow = mfcp.simulate(model, best := mfcp.plan(model, 0.5, [0.2, 0.8], left={"doses": 0.3}))
@@ -103,6 +118,7 @@ def test_a_replayed_plan_pays_what_it_said_and_keeps_its_budget():
         ("beta=1:2:5", "two ends"),
         ({"beta": [-1, 1]}, "turns negative"),
         ({"share": [-1, 1]}, "at share = -1, no value of u"),
+        ({"share": [0.3, 1], "most": [1, 2]}, "most is derived from share"),
         ({"T": [1, 2]}, "Use `sweep`"),
         ({"gamma": [1, 2]}, "no parameter 'gamma'"),
         ({str(k): [0, 1] for k in range(11)}, "at most 10"),

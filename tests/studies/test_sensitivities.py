@@ -5,7 +5,7 @@ import pytest
 from tangled import TANGLED
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
 
 
 def differences(model, names, share=2e-3, **options):

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli import app
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
 
 BASINS = """
 states = ["Well", "Ill"]

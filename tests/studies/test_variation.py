@@ -6,7 +6,7 @@ import pytest
 from tangled import TANGLED
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.codegen.variation import variation
+from mfcp_compiler.codegen.compiled_variation import variation
 from mfcp_compiler.compiler import for_ranges
 
 
@@ -74,3 +74,27 @@ def test_a_rule_is_used_only_if_it_holds_on_the_whole_range():
 def test_what_cannot_vary_is_refused_by_name(problem, name, cause):
     with pytest.raises(mfcp.ProblemError, match=cause):
         mfcp.load(problem).inputs.select(name)
+
+
+def test_set_takes_entries_as_a_variation_does(model):
+    values = {"w[mid]": 7.0, "wage[1]": 0.5, "near[old, mid]": 2.0, "reach": 1.0}
+    found = variation(model, tuple(values)).at(np.array([*values.values()]))
+    true = mfcp.compile(mfcp.Problem.from_toml(TANGLED, **values))
+    np.testing.assert_allclose(readings(found), readings(true), rtol=1e-12)
+    assert not np.allclose(readings(model), readings(true))
+
+
+def test_a_derived_number_has_slopes_in_both_modes_where_a_root_is_of_0(model):
+    models, m, u = variation(model, ("reach",)), np.arange(1, 7) / 21, np.full(3, 0.3)
+    like = models.at(np.array([2.0]))
+
+    def drift(x):
+        return models.traced(x, like).field(np.float64(1.1), m, u).drift[0]
+
+    def slope(x):
+        return jax.jvp(drift, (x,), (np.ones(1),))[1]
+
+    found = jax.jit(jax.value_and_grad(slope))(np.array([2.0]))
+    low, middle, high = (readings(models.at(np.array([2 + h])))[0] for h in (-1e-3, 0, 1e-3))
+    assert found[0] == pytest.approx((high - low) / 2e-3, rel=1e-5)
+    assert found[1] == pytest.approx((high - 2 * middle + low) / 1e-6, rel=1e-4)

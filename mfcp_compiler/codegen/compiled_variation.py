@@ -13,6 +13,7 @@ from jax import Array
 from mfcp_compiler.codegen.loading import CompiledModel
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
+from mfcp_compiler.problem.algebra import is_condition
 from mfcp_compiler.problem.evaluate import Evaluator, Grid, library
 from mfcp_compiler.problem.inputs import DISCOUNT, HORIZON, INITIAL, Values
 from mfcp_compiler.problem.jumps import jump_times
@@ -93,23 +94,20 @@ def parameters_of(model: CompiledModel, found: Values) -> Values:
 
 
 class Differentiable(Evaluator):
-    """An entry whose slope is not finite, as on the diagonal of a distance's root, passes on 0."""
+    """An entry that is not finite has no slope, nor has a power of 0, as on a matrix's diagonal."""
 
     def _values(self, formulas: tuple, grid: Grid) -> list:
         values = super()._values(formulas, grid)
-        if library(*values) is np:
-            return values
-        shape = np.broadcast_shapes(*map(np.shape, values))
-        spread = (jnp.broadcast_to(x, shape) for x in values)
-        return [x if x.dtype == bool else _guarded(x) for x in spread]
+        return values if library(*values) is np else jnp.broadcast_arrays(*values)
 
-
-@jax.custom_vjp
-def _guarded(x: Any) -> Any:
-    return x
-
-
-_guarded.defvjp(lambda x: (x, None), lambda _, slope: (jnp.where(jnp.isfinite(slope), slope, 0),))
+    def _applied(self, formula: Any, arguments: list) -> Any:
+        if library(*arguments) is np or is_condition(formula):
+            return super()._applied(formula, arguments)
+        plain = super()._applied(formula, jax.lax.stop_gradient(arguments))
+        smooth = jnp.isfinite(jnp.stack([plain, *arguments])).all(axis=0)
+        smooth &= (arguments[0] != 0) | (not formula.is_Pow)
+        safe = [jnp.where(smooth, x, 1.0) for x in arguments]
+        return jnp.where(smooth, super()._applied(formula, safe), plain)
 
 
 def _require_a_problem(

@@ -3,13 +3,13 @@
 import numpy as np
 
 from mfcp_compiler.codegen import CompiledModel
-from mfcp_compiler.codegen.variation import CompiledVariation, with_formulas
+from mfcp_compiler.codegen.compiled_variation import CompiledVariation, with_formulas
 from mfcp_compiler.compiler import for_ranges
 from mfcp_compiler.equations.varied import MOST_VARIED, Varied
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 from mfcp_compiler.problem.inputs import keys_read
-from mfcp_compiler.tables.ranges import Ranges
+from mfcp_compiler.tables.scenarios import Ranges
 
 
 def varied_of(model: Model, ranges: Ranges) -> Varied | None:
@@ -28,6 +28,8 @@ def compiled_for(model: Model, ranges: Ranges) -> CompiledModel:
     inputs = model.problem.inputs
     bounds = keys_read(x for y in model.problem.form.controls for x in (y.lower, y.upper))
     for name in ranges:
+        if other := inputs.follower(name, ranges):
+            raise ProblemError(f"{other} is derived from {name}. Vary only one of the two.")
         if inputs.select(name).key in inputs.switching:
             raise ProblemError(
                 f"train cannot vary {name}, since it stands in a condition on indices and "
@@ -37,8 +39,13 @@ def compiled_for(model: Model, ranges: Ranges) -> CompiledModel:
     assert varied is not None
     varied.require_trainable()
     wide = for_ranges(model, ranges)
-    rule = wide.resource_rule
-    if rule and rule.owners is None and bounds & wide.layout.form.ranges.keys():
+    rule, form = wide.resource_rule, wide.layout.form
+    if form.domain is not None and keys_read([form.domain]) & form.ranges.keys():
+        raise ProblemError(
+            "train cannot vary a parameter that `domain` rests on. Write `domain` so that it "
+            "covers the whole range."
+        )
+    if rule and rule.owners is None and bounds & form.ranges.keys():
         raise ProblemError(
             "train cannot vary the bounds of controls whose constraints go to the "
             "interior-point solver. Write such a bound under [constraints], or use `sweep`."

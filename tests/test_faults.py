@@ -79,19 +79,28 @@ def test_a_window_costs_the_same_whichever_end_it_holds(window):
     assert best.cost == pytest.approx(0.59794507, rel=3e-6)
 
 
-def test_full_effort_is_found_beyond_the_basin_of_doing_little():
-    model = compiled(
+def basins(beta):
+    return compiled(
         states=["Well[k]", "Ill[k]"],
         T=25,
         index={"k": 8, "l": "k"},
         controls={"treat[k]": [0, 1.5]},
         rates={
-            "Well[k] -> Ill[k]": "0.002 + 3.8 * Sum(exp(-Abs(k - l) / 2) * m[Ill[l]], l)",
+            "Well[k] -> Ill[k]": f"0.002 + {beta} * Sum(exp(-Abs(k - l) / 2) * m[Ill[l]], l)",
             "Ill[k] -> Well[k]": "0.1 + treat[k]",
         },
         f={"Ill[k]": "1 + 2 * treat[k]**2"},
         initial={"Well[k]": "0.3 / 8", "Ill[k]": "0.7 / 8"},
     )
+
+
+def test_two_coarse_meshes_that_agree_by_chance_do_not_end_a_search():
+    best = mfcp.plan(basins(4.2))
+    assert best.settled and best.cost == pytest.approx(14.905846, rel=3e-6)
+
+
+def test_full_effort_is_found_beyond_the_basin_of_doing_little():
+    model = basins(3.8)
     full = mfcp.simulate(model, lambda t, m: model.upper).cost
     best = mfcp.plan(model)
     assert best.cost <= full < 9.8224
@@ -112,6 +121,7 @@ def test_a_fine_with_no_slope_still_pulls():
     assert not verify(model, Resigned(), seconds=7).accepted
 
 
+@pytest.mark.slow
 def test_a_flow_is_held_just_under_a_capacity():
     model = compiled(
         states=["S", "I", "R"],
@@ -162,6 +172,7 @@ def test_a_root_that_is_steep_at_the_start_is_no_stall():
     assert best.cost == pytest.approx(1.7007, abs=5e-5)
 
 
+@pytest.mark.slow
 def test_a_crowd_is_brought_onto_its_target():
     best = mfcp.plan(mfcp.compile(mfcp.load("herding")))
     assert abs(best.cost - 4.675647) < min(1e-3, best.error)
@@ -181,6 +192,7 @@ def trained(model, steps):
     return dgm.value_function(model, dgm.fit(model, dgm.Settings(steps=steps, optimiser="soap")))
 
 
+@pytest.mark.slow
 def test_one_busy_day_is_learned():
     costs = {"all": "0.1 + 100 * c"}
     keys = {"rates": {"A -> B": 0.01}, "f": costs, "parameters": {"c": PEAK}}
@@ -189,6 +201,7 @@ def test_one_busy_day_is_learned():
     assert dgm.value_function(model, run).value(0.0, model.initial) == pytest.approx(136.5, 1e-2)
 
 
+@pytest.mark.slow
 def test_an_epidemic_is_learned_from_one_case_in_a_billion():
     costs = {"S -> I": 1, "all": "0.02 * u**2"}
     model = epidemic("0.5 * (1 - u) * m[I]", T=100, f=costs, initial={"S": 1 - 1e-6, "I": 1e-6})
@@ -197,6 +210,7 @@ def test_an_epidemic_is_learned_from_one_case_in_a_billion():
     assert values == pytest.approx([0.08504, 0], abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_year_of_hourly_prices_is_learned():
     hours = np.arange(8760)
     prices = 1 + 0.6 * np.sin(np.pi * hours / 12) + np.random.default_rng(0).normal(0, 0.2, 8760)
@@ -220,6 +234,7 @@ def test_a_year_of_hourly_prices_is_learned():
     assert flow.cost == pytest.approx(true, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_a_difference_that_shows_only_in_a_corner_is_kept_and_sought_out():
     f = "Sum(a[j]**2 / 2, j) + 2 * m[i] + 500 * Max(Min(m[2], m[3]) - 0.2, 0)"
     model = compiled(states=8, T=1, M=20, f=f, g="10 * m[i]")
@@ -230,3 +245,8 @@ def test_a_difference_that_shows_only_in_a_corner_is_kept_and_sought_out():
     verdict = verify(model, blind, seconds=0)
     assert verdict.worst_error > 0.3
     assert min(verdict.worst_point["m"][2:4]) > 0.2
+
+
+def test_a_last_look_at_a_plan_keeps_what_its_meshes_extrapolate_to():
+    best = mfcp.plan(mfcp.compile(mfcp.load("contact_rate", gamma=0.0999)), tolerance=2e-8)
+    assert best.cost == pytest.approx(201.35837, abs=1e-4)

@@ -62,6 +62,7 @@ def test_a_plan_pays_no_more_than_any_constant_control_at_the_bounds(seed):
         assert best(seed).cost <= paid + best(seed).error
 
 
+@pytest.mark.slow
 def test_training_finds_the_plan_in_any_units_and_never_beats_it():
     constant, cost, time = 30.0, 1e-3, 50.0
     model, true = drawn(0, constant, cost, time, (2, 0, 1)), best(0)

@@ -126,7 +126,9 @@ def descend(
         point = new
         ratio, steps = point.sweep.error_ratio, point.problem.substeps
         if ratio.max() > _REFIT or np.ceil(ratio * steps).sum() < steps.sum() / 2:
-            point = fitted(point.problem, point.controls, anew=True) or point
+            if not (refitted := fitted(point.problem, point.controls, anew=True)):
+                break  # no steps are short enough, so none further can be believed
+            point = refitted
             continue
         recent, size = max(3, len(savings) // 4), point.sweep.size
         slack = sum(savings[-recent:])

@@ -238,7 +238,9 @@ def _conclusion(level: Level, tolerance: float, others: list[float], obstacle: s
     paid, rough = level.problem.closely_paid(level.controls), level.problem.model.smoothing
     missed = abs(paid - level.cost)
     if obstacle or missed > max(0 if rough else level.error, tolerance * level.size):
-        level = replace(level, limit=paid, error=level.error + missed)
+        held = level.cost - level.limit  # what finer meshes would still save
+        limit, doubt = (paid, abs(held)) if obstacle or rough else (paid - held, 0.0)
+        level = replace(level, limit=limit, error=level.error + missed + doubt)
         obstacle = obstacle or "a cost or a rate changes within the search's steps"
     return plan_on(level, paid, tolerance, others, obstacle)
 

@@ -49,6 +49,7 @@ def weights(run):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_then_killed_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     said, status = stop(TRAIN, signal.SIGINT)

@@ -50,6 +50,7 @@ def test_a_round_that_ends_worse_is_not_kept_and_one_that_blows_up_is_undone(mon
     assert seen == [(1, 1), (2, 1), (1, 1)]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_in_each_round_ends_as_an_unbroken_one():
     model, settings = hand_models.poster(2), dgm.Settings(steps=200, width=4, batch=16)
     whole = dgm.fit(model, settings)

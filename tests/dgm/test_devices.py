@@ -49,6 +49,7 @@ def test_two_devices_take_the_step_of_one(alone, tmp_path):
     assert_same_step(alone, tmp_path, [], JAX_NUM_CPU_DEVICES="2")
 
 
+@pytest.mark.slow
 def test_two_processes_take_the_step_of_one(alone, tmp_path):
     coordinator = free_port()
     assert_same_step(alone, tmp_path, [coordinator, "0"], [coordinator, "1"])

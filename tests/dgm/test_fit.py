@@ -34,11 +34,13 @@ def test_poster_is_learned_with_its_minimum_at_the_centre():
     assert share[np.argmin(values)] == 0.5
 
 
+@pytest.mark.slow
 def test_a_plain_network_learns_the_terminal_cost_from_rollouts():
     phi = trained(hand_models.poster(2), replace(BRIEF, network="plain", steps=800))
     assert error(phi, "poster_2") < 1e-2
 
 
+@pytest.mark.slow
 def test_units_of_cost_and_time_do_not_matter():
     cost, time, model = 1e6, 3600.0, hand_models.vaccination()
     scaled = replace(
@@ -51,11 +53,13 @@ def test_units_of_cost_and_time_do_not_matter():
     assert error(trained(scaled, replace(BRIEF, steps=640)), "vaccination", cost, time) < 1e-2
 
 
+@pytest.mark.slow
 def test_classes_among_many_connected_states_do_not_stall_training():
     phi = trained(hand_models.weighted(50), dgm.Settings(steps=100, optimiser="soap"))
     assert error(phi, "weighted_50") < 0.05
 
 
+@pytest.mark.slow
 def test_an_even_split_leaves_the_kink():
     model = hand_models.two_opinions()
     flow = follow(model, feedback(trained(model, replace(BRIEF, steps=800))), 0.0, np.full(2, 0.5))
@@ -63,6 +67,7 @@ def test_an_even_split_leaves_the_kink():
     assert flow.cost == pytest.approx(-0.174, abs=0.005)
 
 
+@pytest.mark.slow
 def test_unlike_states_over_a_long_horizon_are_learned():
     model = mfcp.compile(mfcp.load("supermarket"))
     assert error(trained(model, dgm.Settings(steps=500, optimiser="soap")), "supermarket") < 2e-2
@@ -92,11 +97,13 @@ def test_the_posters_method_stops_at_its_tolerance():
     assert "tolerance" in run.reason
 
 
+@pytest.mark.slow
 def test_a_problem_with_no_control_is_trained_and_verified():
     model = mfcp.compile(mfcp.Problem(states=3, T=2, rates="1 + j", f="i * m[i]"))
     assert mfcp.train(model, steps=200, optimiser="soap").verdict.accepted
 
 
+@pytest.mark.slow
 def test_a_value_of_zero_at_the_initial_law_does_not_swamp_the_rest():
     """Nothing moves, so V is the time left times the running cost."""
     model = mfcp.compile(mfcp.Problem(states=3, T=2, rates="m[j]", f="i * m[i]"))

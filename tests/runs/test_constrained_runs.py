@@ -71,6 +71,7 @@ def test_a_run_within_constraints_answers_from_any_start_and_any_budget_left(run
     assert polished == [pytest.approx(true_value(0, 50, 20), rel=1e-6), None]
 
 
+@pytest.mark.slow
 def test_a_feedback_is_aimed_at_a_final_target_and_tells_what_it_pays():
     """To leave a in A from a0 in the time s costs 2 (sqrt(a0) - sqrt(a))^2 / s, before the fee."""
     keys = {"states": ["A", "B"], "T": 1, "controls": {"u": [0, 10]}, "initial": [1, 0]}

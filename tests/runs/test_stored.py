@@ -49,6 +49,7 @@ def test_a_stored_run_gives_the_numbers_it_gave_when_written(folder, tmp_path):
 
 
 @pytest.mark.parametrize("folder", RESUMED, ids=lambda folder: folder.name)
+@pytest.mark.slow
 def test_a_stored_run_trains_on_from_its_weights(folder, tmp_path, monkeypatch):
     unmeasured = Verdict(None, None, None, None, False, 1e-2, 0, 0, "samples")
     monkeypatch.setattr(measurement, "verify", lambda *_, **__: unmeasured)

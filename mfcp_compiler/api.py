@@ -97,22 +97,19 @@ def plan(
         every: hold each decision for so long.
         sensitivities: also give dV/dθ for every parameter.
     """
-    question, start = (
-        Question(t, initial, left, every, tolerance),
-        start_of(model, t, initial, left),
-    )
+    start = start_of(model, t, initial, left)
+    question = Question(t, initial, left, every, tolerance)
     require_positive("seconds", seconds)
-    compiled = with_formulas(model) if sensitivities else None
-    watch, tried = (
-        Watch(seconds, on_progress),
-        None if guess is None else _guess(model, guess, *start),
-    )
+    watch, compiled = Watch(seconds, on_progress), with_formulas(model) if sensitivities else None
+    tried = None if guess is None else _guess(model, guess, *start)
     with compiling_sensitivities(compiled) if compiled else nullcontext():
         best = question.plan(model, tried, watch=watch)
-    best = replace(best, interrupted=watch.interrupted)
-    if compiled is None or best.interrupted or not best.feasible:
-        return best
-    return replace(best, sensitivities=sensitivities_of(compiled, best, question))
+    if compiled is None or watch.interrupted or not best.feasible:
+        return replace(best, interrupted=watch.interrupted)
+    try:
+        return replace(best, sensitivities=sensitivities_of(compiled, best, question))
+    except KeyboardInterrupt:
+        return replace(best, interrupted=True)
 
 
 def sweep(
@@ -191,7 +188,7 @@ def simulate(
     if truth:
         if not isinstance(subject, Solution) or (policy, agents, replicas) != (None,) * 3:
             raise ProblemError("a truth is for the mean-field flow under a trained feedback.")
-        return in_another_world(subject, truth, Question(t, initial, left))
+        return _checked(in_another_world(subject, truth, Question(t, initial, left)))
     model = subject.model if isinstance(subject, Solution) else subject
     learned = subject.network if policy is None and isinstance(subject, Solution) else None
     if (policy := learned.control if learned else policy) is None:
@@ -203,7 +200,7 @@ def simulate(
             left = dict(zip(model.constraints.budgets, policy.left[0], strict=False))
     t, m, remaining = start_of(model, t, initial, left)
     if isinstance(policy, Plan) and agents is None and replicas is None:
-        return _checked(model, replayed(model, policy, t, m, remaining))
+        return _checked(replayed(model, policy, t, m, remaining))
     policy = policy.policy if isinstance(policy, Plan) else policy
     if agents is not None:
         return simulate_agents(
@@ -226,11 +223,13 @@ def simulate(
         raise ProblemError("`left` is for a trained feedback: a policy (t, m) cannot read it.")
     else:
         flow = measured(model, follow(model, policy, t, m, patience=32))
-    return _checked(model, flow)
+    return _checked(flow)
 
 
-def _checked(model: Model, flow: Flow) -> Flow:
-    require_no_backflow(model, flow.times, flow.laws, map(flow.control, flow.times, flow.laws))
+def _checked(flow: Flow) -> Flow:
+    assert flow.model is not None
+    controls = map(flow.control, flow.times, flow.laws)
+    require_no_backflow(flow.model, flow.times, flow.laws, controls)
     return flow
 
 

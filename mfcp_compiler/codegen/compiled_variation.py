@@ -77,7 +77,17 @@ def with_formulas(model: Model) -> CompiledModel:
         raise ProblemError(
             "only a compiled problem has parameters by name. A hand-written Model has none."
         )
+    require_compiled_in(model)
     return model
+
+
+def require_compiled_in(model: Model) -> None:
+    """A model at other values still holds its file's problem, which would be read in its place."""
+    if model.parameters:
+        raise ProblemError(
+            "this model was derived from another by setting parameters. For this, compile "
+            "it with those values: mfcp.compile(mfcp.load(file, name=value))."
+        )
 
 
 def parameters_of(model: CompiledModel, found: Values) -> Values:

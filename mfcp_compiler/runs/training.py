@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from mfcp_compiler.codegen.compiled_variation import require_compiled_in
 from mfcp_compiler.dgm import Checkpoint, Progress, Settings, fit
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.equations.embedding import Embedding, embedding_of
@@ -212,6 +213,7 @@ def _check_request(
 ) -> None:
     if not isinstance(model, Model):
         raise ProblemError(f"train takes a Model, not a {type(model).__name__}: compile it first.")
+    require_compiled_in(model)
     known = [field.name for field in fields(Settings)]
     if unknown := options.keys() - known:
         raise ProblemError(f"unknown option {min(unknown)!r}. The options are {', '.join(known)}.")

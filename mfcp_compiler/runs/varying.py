@@ -11,6 +11,8 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.problem.inputs import keys_read
 from mfcp_compiler.tables.scenarios import Ranges
 
+_KEYWORDS = ("left", "polish", "aim", "accept", "seed", "seconds", "reference", "solution", "self")
+
 
 def varied_of(model: Model, ranges: Ranges) -> Varied | None:
     if not ranges:
@@ -28,6 +30,8 @@ def compiled_for(model: Model, ranges: Ranges) -> CompiledModel:
     inputs = model.problem.inputs
     bounds = keys_read(x for y in model.problem.form.controls for x in (y.lower, y.upper))
     for name in ranges:
+        if name in _KEYWORDS:
+            raise ProblemError(f"'{name}' is a keyword of a run's methods. Rename it to vary it.")
         if other := inputs.follower(name, ranges):
             raise ProblemError(f"{other} is derived from {name}. Vary only one of the two.")
         if inputs.select(name).key in inputs.switching:

@@ -61,6 +61,9 @@ def test_one_run_answers_for_the_whole_range(model, solution):
     assert own.controls(0, model.initial)["u"] == pytest.approx(0.6)
     assert mfcp.simulate(solution, beta=2.0, share=0.3).cost == pytest.approx(true[1], rel=1e-4)
     assert own.value(0, model.initial, polish=True) == pytest.approx(true[1], rel=3e-6)
+    for misuse in (mfcp.train, lambda x: mfcp.plan(x, sensitivities=True)):
+        with pytest.raises(mfcp.ProblemError, match="compile it with those values"):
+            misuse(own.model)
 
 
 def test_the_slopes_in_the_parameters_are_those_of_plans(model, solution):

@@ -32,6 +32,7 @@ class Problem:
         Problem(states=3, T=1, M=20, f="Sum(a[j]**2 / 2, j) + 2 * m[i]", g="10 * m[i]")
     """
 
+    warnings: tuple[str, ...]
     files: tuple[DataFile, ...] = ()
     """What was read from each data file. A stored problem holds only the data."""
 

@@ -25,6 +25,7 @@ def test_a_flow_is_refused_only_once_a_negative_rate_moves_mass():
         mfcp.simulate(BACKWARD, pull, initial=[0.9, 0.1])
 
 
+@pytest.mark.slow
 def test_a_plan_whose_cost_has_no_lower_bound_is_refused(monkeypatch):
     monkeypatch.setattr(Effort, "full", lambda model: Effort(3, 4, 3, 10))
     model = mfcp.compile(mfcp.Problem(states=2, T=1, M="inf", f="-Sum(a[j], j)"))

@@ -141,6 +141,7 @@ def test_a_cap_that_controls_reach_only_through_another_state_is_kept():
     assert flow.laws[:, 2].max() == pytest.approx(0.1, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_with_no_horizon_the_value_is_the_same_at_every_time():
     """With V = v m[A]: v = 1 - v**2 / 4."""
     keys = {"states": ["A", "B"], "controls": {"u": [0, 3]}, "rates": {"A -> B": "u"}}

@@ -43,6 +43,7 @@ def test_a_start_that_is_given_stays_where_it_is():
     assert abs(follows["phi"] - stays["phi"]) > 0.1 * abs(stays["phi"])
 
 
+@pytest.mark.slow
 def test_slopes_within_a_cap_and_in_a_bound_that_has_no_name():
     model = mfcp.compile(mfcp.load("flatten"))
     best = mfcp.plan(model, sensitivities=True)

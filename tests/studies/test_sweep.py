@@ -33,6 +33,7 @@ def separately(model, names, rows):
     return [mfcp.plan(variation(model, names).at(np.array(row, float))).cost for row in rows]
 
 
+@pytest.mark.slow
 def test_a_sweep_does_not_follow_a_poor_branch_past_a_tipping_point(model):
     betas = np.linspace(0.6, 2.6, 41)
     true = separately(model, ("beta",), betas[:, None])

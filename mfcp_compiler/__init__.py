@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mfcp_compiler.errors import Infeasible, ProblemError
 
 if TYPE_CHECKING:
-    from mfcp_compiler.api import agents, plan, simulate, sweep, verify
+    from mfcp_compiler.api import agents, equilibrium, plan, simulate, sweep, verify
     from mfcp_compiler.compiler import compile
     from mfcp_compiler.definition import Problem, load
     from mfcp_compiler.model import DenseGraph, Model, SparseGraph
@@ -36,6 +36,7 @@ __all__ = [
     "bundled",
     "check",
     "compile",
+    "equilibrium",
     "load",
     "load_run",
     "plan",
@@ -53,7 +54,7 @@ _NAMES = {
     "compiler": ("compile",),
     "testing": ("check",),
     "runs.solution": ("Solution", "load_run"),
-    "api": ("agents", "plan", "simulate", "sweep", "verify"),
+    "api": ("agents", "equilibrium", "plan", "simulate", "sweep", "verify"),
     "runs.training": ("train",),
     "report": ("report",),
 }

@@ -19,11 +19,11 @@ from mfcp_compiler.flow.keeping import measured
 from mfcp_compiler.model import Model, Policy
 from mfcp_compiler.model.columns import control_headers
 from mfcp_compiler.model.given import points_of, start_of
-from mfcp_compiler.planning import plan as planning
 from mfcp_compiler.planning.result import Guess, Plan, Schedule
 from mfcp_compiler.planning.watch import Progress, Watch
 from mfcp_compiler.runs.job import ACCEPT, require_threshold
 from mfcp_compiler.runs.solution import Law, PathLike, Solution, load_run
+from mfcp_compiler.studies.anarchy import Anarchy, anarchy_of
 from mfcp_compiler.studies.question import Question, require_positive
 from mfcp_compiler.studies.sensitivities import compiling_sensitivities, sensitivities_of
 from mfcp_compiler.studies.sweep import Row, Sweep, swept
@@ -56,7 +56,8 @@ def verify(
     require_threshold(accept)
     model = solution.model
     if reference is not None:
-        t, m, values = read_reference(Path(reference), model.states, model.horizon, model.is_open)
+        table = Path(reference), model.states, model.horizon, model.is_open
+        t, m, values = read_reference(*table, by_state=solution.kind == "game")
         given = read_left(Path(reference), model.constraints.budgets)
         m = np.hstack(points_of(model, t, m, given or left)[1:])
         solution.region.require(t, m)
@@ -68,7 +69,7 @@ def verify(
     if not 0 <= seconds < np.inf:
         raise ProblemError(f"seconds must be a finite number, at least 0; got {seconds}.")
     own = solution.central.at(**parameters)
-    is_held = [name in parameters or solution.values is not None for name in solution.ranges]
+    is_held = [name in parameters or solution.pinned is not None for name in solution.ranges]
     options = {"seconds": seconds, "accept": accept, "seed": seed, "on_progress": on_progress}
     pinned = np.where(is_held, own.chosen({}), np.nan) if any(is_held) else None
     return measurement.verify(model, own.network, pinned=pinned, **options)
@@ -80,7 +81,7 @@ def plan(
     initial: Law | None = None,
     *,
     left: Left = None,
-    tolerance: float = planning.TOLERANCE,
+    tolerance: float | None = None,
     seconds: float | None = None,
     guess: Solution | Guess | PathLike | None = None,
     every: float | None = None,
@@ -91,14 +92,14 @@ def plan(
 
     Args:
         left: what is left of each budget, by name. By default, all of it.
-        tolerance: the relative error at which the cost has settled.
+        tolerance: the relative error at which the cost has settled: 3e-6 by default.
         seconds: after so long, as on Ctrl-C, the best so far is returned.
         guess: controls to try as well: a plan, a flow, a solution, a run's folder or a CSV file.
         every: hold each decision for so long.
         sensitivities: also give dV/dθ for every parameter.
     """
     start = start_of(model, t, initial, left)
-    question = Question(t, initial, left, every, tolerance)
+    question = Question.asked(t, initial, left, every, tolerance)
     require_positive("seconds", seconds)
     watch, compiled = Watch(seconds, on_progress), with_formulas(model) if sensitivities else None
     tried = None if guess is None else _guess(model, guess, *start)
@@ -112,6 +113,32 @@ def plan(
         return replace(best, interrupted=True)
 
 
+def equilibrium(
+    model: Model,
+    t: float = 0.0,
+    initial: Law | None = None,
+    *,
+    tolerance: float | None = None,
+    seconds: float | None = None,
+    guess: Solution | Guess | PathLike | None = None,
+    tolls: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Anarchy:
+    """What selfish agents do from one start, beside the planner's optimum. See `proved`.
+
+    The options are those of `plan`. With `tolls`, the result also has the charges that make the
+    planner's flow an equilibrium.
+    """
+    start, question = start_of(model, t, initial), Question.asked(t, initial, None, None, tolerance)
+    require_positive("seconds", seconds)
+    model.require_game()
+    watch, tried = (
+        Watch(seconds, on_progress),
+        None if guess is None else _guess(model, guess, *start),
+    )
+    return anarchy_of(model, question, tried, tolls, watch)
+
+
 def sweep(
     model: Model,
     vary: Given = None,
@@ -120,8 +147,9 @@ def sweep(
     t: float = 0.0,
     initial: Law | None = None,
     left: Left = None,
-    tolerance: float = planning.TOLERANCE,
+    tolerance: float | None = None,
     every: float | None = None,
+    game: bool = False,
     on_row: Callable[[Sweep, Row], None] = lambda sweep, row: None,
 ) -> Sweep:
     """A plan for each point of a grid, or for each scenario. Ctrl-C gives the rows that are done.
@@ -129,15 +157,20 @@ def sweep(
     Args:
         vary: for each parameter its values, or the text lo:hi:count.
         scenarios: a CSV file or a DataFrame, with a column for each parameter.
+        game: also find each row's equilibria. `cost` is then that of the cheapest.
         on_row: called as each row is done, in no fixed order.
     """
     start_of(model, t, initial, left)
     if bool(vary) == (scenarios is not None):
         raise ProblemError("give either a grid, as in --vary beta=0.3:0.7:20, or --scenarios.")
+    if game:
+        model.require_game()
+        if every is not None:
+            raise ProblemError("--every is for the planner alone: selfish agents act at any time.")
     known = list(with_formulas(model).problem.inputs.settable)
     rows = grid_of(vary) if vary else read_scenarios(scenarios, known)
-    question = Question(t, initial, left, every, tolerance)
-    return swept(with_formulas(model), rows, question, on_row)
+    question = Question.asked(t, initial, left, every, tolerance)
+    return swept(with_formulas(model), rows, question, game, on_row)
 
 
 def _guess(
@@ -188,6 +221,8 @@ def simulate(
     if truth:
         if not isinstance(subject, Solution) or (policy, agents, replicas) != (None,) * 3:
             raise ProblemError("a truth is for the mean-field flow under a trained feedback.")
+        if subject.kind != "control":
+            raise ProblemError("a truth is for a planner's run, which is set against the optimum.")
         return _checked(in_another_world(subject, truth, Question(t, initial, left)))
     model = subject.model if isinstance(subject, Solution) else subject
     learned = subject.network if policy is None and isinstance(subject, Solution) else None

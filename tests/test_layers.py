@@ -25,6 +25,7 @@ LAYERS = [
     "testing",
     "flow",
     "planning",
+    "games",
     "agents",
     "equations",
     "dgm",
@@ -51,7 +52,9 @@ BARRED = {
     "symbolic": {"jax"},
     "presentation": {"jax"},
     "model": SYMBOLIC,
-    **dict.fromkeys(["flow", "planning", "agents", "equations", "dgm", "verify"], SYMBOLIC),
+    **dict.fromkeys(
+        ["flow", "planning", "games", "agents", "equations", "dgm", "verify"], SYMBOLIC
+    ),
 }
 
 

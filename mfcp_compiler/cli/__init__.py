@@ -15,6 +15,7 @@ from typer.core import TyperGroup
 
 from mfcp_compiler import ProblemError, __version__
 from mfcp_compiler.cli import (
+    equilibrium_command,
     flow_commands,
     plan_command,
     problem_commands,
@@ -64,6 +65,7 @@ app.command()(train_command.train)
 app.command("eval")(run_commands.evaluate)
 app.command()(run_commands.verify)
 app.command()(plan_command.plan)
+app.command()(equilibrium_command.equilibrium)
 app.command()(sweep_command.sweep)
 app.command()(flow_commands.simulate)
 app.command()(flow_commands.agents)

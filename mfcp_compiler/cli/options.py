@@ -39,6 +39,11 @@ Every = Annotated[float | None, Option(metavar="DT", help="Hold each decision fo
 Tolerance = Annotated[
     float | None, Option(metavar="X", help="The relative error to aim at. [default: 3e-6]")
 ]
+Seconds = Annotated[float | None, Option(metavar="S", help="After so long, give the best so far.")]
+Guess = Annotated[
+    Path | None, Option(metavar="FILE.csv|RUN", help="Controls to try first: a plan's, or a run's.")
+]
+Game = Annotated[bool, Option("--game", help="Read the problem as a game of selfish agents.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Time = Annotated[float, Option("--t", help="The time to start from.")]
 Initial = Annotated[str | None, Option(metavar="LAW", help=f"The start: {LAW_HELP}")]

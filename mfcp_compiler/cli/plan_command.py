@@ -1,6 +1,5 @@
 """The plan command."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -11,11 +10,13 @@ from mfcp_compiler.cli.options import (
     AsJson,
     Csv,
     Every,
+    Guess,
     Initial,
     Left,
     Overrides,
     Overwrite,
     Plot,
+    Seconds,
     Source,
     Time,
     Tolerance,
@@ -50,13 +51,8 @@ def plan(
     left: Left = None,
     every: Every = None,
     tolerance: Tolerance = None,
-    seconds: Annotated[
-        float | None, Option(metavar="S", help="After so long, give the best so far.")
-    ] = None,
-    guess: Annotated[
-        Path | None,
-        Option(metavar="FILE.csv|RUN", help="Controls to try first: a plan's, or a run's."),
-    ] = None,
+    seconds: Seconds = None,
+    guess: Guess = None,
     sensitivities: Annotated[
         bool, Option("--sensitivities", help="Give dV/dθ for every parameter. --plot draws those.")
     ] = False,
@@ -68,18 +64,17 @@ def plan(
 ) -> None:
     """Find the optimal flow from one start, with no network. Ctrl-C gives the best so far."""
     from mfcp_compiler.cli.progress import search_status
-    from mfcp_compiler.planning.plan import TOLERANCE
 
     prepare_outputs(csv, plot, overwrite)
     model = compiled(source, overrides)
-    with search_status() as on_progress:
+    with search_status("Planning") as on_progress:
         best = mfcp.plan(
             model,
             t,
             initial,
             left=left,
             every=every,
-            tolerance=TOLERANCE if tolerance is None else tolerance,
+            tolerance=tolerance,
             seconds=seconds,
             guess=guess,
             sensitivities=sensitivities,

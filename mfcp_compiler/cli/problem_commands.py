@@ -9,6 +9,7 @@ from typer import Argument, Option
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli.options import (
     AsJson,
+    Game,
     Overrides,
     Overwrite,
     Seed,
@@ -51,6 +52,7 @@ def new(
 def compile(
     source: Source,
     overrides: Overrides = None,
+    game: Game = False,
     emit: Annotated[
         Path | None, Option(metavar="FILE.py", help="Write the JAX module that training runs.")
     ] = None,
@@ -62,6 +64,8 @@ def compile(
     model = compiled(source, overrides)
     from mfcp_compiler.presentation import as_latex, as_text
 
+    if game:
+        model.require_game()
     if emit:
         prepare_output(emit, overwrite or _was_emitted(emit))
         emit.write_bytes(model.source.encode())
@@ -76,19 +80,20 @@ def compile(
     }
     if constraints := model.problem.form.constraints:
         data["constraints"] = {x.name: x.kind for x in constraints}
-    text = as_latex(model) if latex else as_text(model)
+    text = (as_latex if latex else as_text)(model, game)
     show(as_json, {**data, "latex": text} if latex else data, text)
 
 
 def check(
     source: Source,
     overrides: Overrides = None,
+    game: Game = False,
     examples: Annotated[int, Option(min=1, metavar="N", help="Points for each property.")] = 100,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Property-test the Hamiltonian, and report on the assumptions."""
-    result = mfcp.check(compiled(source, overrides), examples=examples, seed=seed)
+    result = mfcp.check(compiled(source, overrides), examples=examples, seed=seed, game=game)
     show(as_json, result.to_json(), str(result), passed=result.passed)
 
 

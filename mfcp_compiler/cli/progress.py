@@ -44,18 +44,18 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
 
 
 @contextmanager
-def search_status() -> Iterator[Callable[[Any], None]]:
+def search_status(title: str) -> Iterator[Callable[[Any], None]]:
     """For a search of unknown length. In a log file it is a line each time the seconds double."""
     console, due = Console(stderr=True), 5.0
 
     def tell(progress: Any) -> None:
         nonlocal due
         if progress.seconds >= due:
-            text = "Planning: {:.0f} s, at a trial that costs {:.7g} on {} cells".format(*progress)
+            text = title + ": {:.0f} s, at a trial that costs {:.7g} on {} cells".format(*progress)
             status.update(text) if console.is_interactive else note(text)
             due = progress.seconds + 0.25 if console.is_interactive else 2 * progress.seconds
 
-    with console.status("Planning") as status:
+    with console.status(title) as status:
         due = 0.0 if console.is_interactive else due
         yield tell
 

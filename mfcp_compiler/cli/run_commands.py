@@ -55,7 +55,8 @@ def evaluate(
 def verify(
     run: Run,
     reference: Annotated[
-        Path | None, Option(metavar="FILE.csv", help="True values: columns t, m[NAME] and V.")
+        Path | None,
+        Option(metavar="FILE.csv", help="True values: columns t, m[NAME], and V or U[NAME]."),
     ] = None,
     accept: Annotated[float, Option(metavar="E", help="The most error to accept.")] = 1e-2,
     seconds: Annotated[
@@ -110,6 +111,8 @@ def _evaluate_point(
         data |= {"value": best.cost, "error": best.error}
     else:
         data["value"] = solution.value(t, m, left)
+    if solution.kind == "game":
+        data["values"] = best.values if polish else solution.values(t, m)
     if as_json:
         more = {
             "gradient": solution.gradient(t, m, left),
@@ -120,6 +123,10 @@ def _evaluate_point(
     else:
         error = f" ± {data['error']:.1g}" if polish else ""
         print(f"V({t:g}, m) = {data['value']:.10g}{error} at m = ({entries(model.states, m)})")
+        if "values" in data:
+            print(
+                f"That is the mean of the game's U = ({entries(model.states, data['values'], 8)})"
+            )
         if solution.ranges:
             print(f"Parameters: {entries(list(solution.ranges), solution.chosen({}))}")
         listed = solution.listed_controls(t, m, left)
@@ -138,7 +145,7 @@ def _evaluate_file(
 ) -> None:
     import numpy as np
 
-    from mfcp_compiler.model.columns import control_columns, point_columns
+    from mfcp_compiler.model.columns import control_columns, point_columns, value_columns
     from mfcp_compiler.model.given import points_of
     from mfcp_compiler.runs.answers import cost_and_error
     from mfcp_compiler.tables import read_points, write_csv
@@ -153,10 +160,13 @@ def _evaluate_file(
     chosen = np.broadcast_to(solution.chosen(values), (len(t), len(solution.ranges)))
     values = dict(zip(solution.ranges, chosen.T, strict=True))
     if polish:
-        found = cost_and_error(solution.polished(t, m, left, **values))
-        answers = dict(zip(("value", "error"), found, strict=True))
+        found = solution.polished(t, m, left, **values)
+        answers = dict(zip(("value", "error"), cost_and_error(found), strict=True))
     else:
         answers = {"value": solution.value(t, m, left, **values)}
+    if solution.kind == "game":
+        each = np.array([x.values for x in found]) if polish else solution.values(t, m, **values)
+        answers |= {"values": each} if as_json else value_columns(model, each)
     if as_json:
         named = {"controls": solution.controls(t, m, left, **values)} if controls else {}
         named |= {"parameters": values} if values else {}

@@ -15,6 +15,7 @@ from mfcp_compiler.cli.options import (
     AsJson,
     Csv,
     Every,
+    Game,
     Initial,
     Left,
     Overrides,
@@ -47,6 +48,7 @@ def sweep(
     left: Left = None,
     every: Every = None,
     tolerance: Tolerance = None,
+    game: Game = False,
     csv: Csv = None,
     plot: Plot = None,
     overwrite: Overwrite = False,
@@ -54,7 +56,6 @@ def sweep(
 ) -> None:
     """Plan for many values of the parameters. Ctrl-C gives the rows that are done."""
     from mfcp_compiler.cli.progress import progress_bar
-    from mfcp_compiler.planning.plan import TOLERANCE
 
     prepare_outputs(csv, plot, overwrite)
     model = compiled(source, overrides)
@@ -67,7 +68,8 @@ def sweep(
             initial=initial,
             left=left,
             every=every,
-            tolerance=TOLERANCE if tolerance is None else tolerance,
+            tolerance=tolerance,
+            game=game,
             on_row=_recorder(csv, advance),
         )
     if csv and result.rows:
@@ -116,6 +118,9 @@ def _lines(result: "Sweep") -> list[str]:
     after = list(columns)[len(given) + 2 : -2]
     parts = [name for name in after if any(x and not math.isnan(x) for x in columns[name])]
     parts = parts if len(parts) <= 6 else []
+    if result.game:
+        several = ["worst_price_of_anarchy", "equilibria"] * any(x["equilibria"] > 1 for x in rows)
+        parts = ["optimal_cost", "excess_cost", "price_of_anarchy", *several]
 
     def cell(x: object) -> str:
         return ("" if math.isnan(x) else f"{x:.6g}") if isinstance(x, float) else str(x)

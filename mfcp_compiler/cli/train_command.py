@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 import mfcp_compiler as mfcp
-from mfcp_compiler.cli.options import AsJson, Overrides, Source, compiled, unless_infeasible
+from mfcp_compiler.cli.options import AsJson, Game, Overrides, Source, compiled, unless_infeasible
 from mfcp_compiler.cli.printing import entries, note, show
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def train(
         list[str] | None,
         Option(metavar="NAME=LO:HI", help="Train for a whole range of a parameter. Repeatable."),
     ] = None,
+    game: Game = False,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run folder. [default: a new one in runs/]")
     ] = None,
@@ -87,11 +88,13 @@ def train(
     _join(coordinator, processes, process_id)
     model = compiled(source, overrides)
     writes = not process_id
+    if game:
+        model.require_game()
     if writes and not as_json:
-        _introduce(model)
+        _introduce(model, game)
     if overwrite and not out:
         raise mfcp.ProblemError("--overwrite needs --out: the run to replace.")
-    name = Path(source).stem
+    name = Path(source).stem + "-game" * game
     named = out or (latest_run(RUNS, name, model) if resume else None)
     folder = named or (fresh_folder(RUNS, name) if writes else RUNS / name)
     replaces = overwrite and holds_run(folder)
@@ -104,6 +107,7 @@ def train(
                 steps=steps,
                 accept=accept,
                 vary=vary,
+                game=game or None,
                 out=folder,
                 resume=resume,
                 overwrite=overwrite,
@@ -147,10 +151,10 @@ def _join(coordinator: str | None, processes: int | None, process_id: int | None
     join_cluster(coordinator, processes, process_id)
 
 
-def _introduce(model: "CompiledModel") -> None:
+def _introduce(model: "CompiledModel", game: bool) -> None:
     from mfcp_compiler.presentation import as_text
 
-    print(as_text(model), end="\n\n", flush=True)
+    print(as_text(model, game), end="\n\n", flush=True)
 
 
 def _conclude(folder: Path, figures: bool, as_json: bool, solution: "mfcp.Solution") -> None:
@@ -189,7 +193,8 @@ def _summarise(solution: "mfcp.Solution", folder: Path, as_json: bool) -> None:
     show(
         as_json,
         {"path": str(folder), **data, "value": value, **asdict(verdict)},
-        f"Trained for {last.steps} steps in {last.seconds:.1f} s: {last.reason}",
+        f"{solution.about}. " * (solution.kind != "control")
+        + f"Trained for {last.steps} steps in {last.seconds:.1f} s: {last.reason}",
         f"V(0, m) = {value:.8g} at m = ({entries(model.states, model.initial)})"
         + f", {entries(list(solution.ranges), solution.central.chosen({}))}"
         * bool(solution.ranges),

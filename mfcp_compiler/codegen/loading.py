@@ -23,6 +23,7 @@ from mfcp_compiler.problem.form import Form
 from mfcp_compiler.symbolic.formulas import Multiplier
 from mfcp_compiler.symbolic.kinks import cone_maps, kink_planes
 from mfcp_compiler.symbolic.moving_bounds import priced
+from mfcp_compiler.symbolic.ownership import require_owned
 from mfcp_compiler.symbolic.ranges import is_singular_on_faces
 from mfcp_compiler.symbolic.resources import ResourceRule, resource_rule
 from mfcp_compiler.symbolic.smoothing import WIDTH, is_rough, smoothed
@@ -49,6 +50,9 @@ class CompiledModel(Model):
     def arguments(self) -> Mapping[str, np.ndarray]:
         """The fields of that module's `Parameters`."""
         return self.layout.arguments
+
+    def _require_owned(self) -> None:
+        require_owned(self.layout.form, (x.block for x in self.sups))
 
     def __repr__(self) -> str:
         return f"<CompiledModel {self.problem.name!r}, {self.size} states>"

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mfcp_compiler.dgm.budget import CONVERGED, Budget
-from mfcp_compiler.dgm.networks import Network, ValueFunction, network_from_data
+from mfcp_compiler.dgm.networks import Network, ValueFunction, function_of, network_from_data
 from mfcp_compiler.dgm.settings import Settings
 from mfcp_compiler.model import Model
 
@@ -79,4 +79,4 @@ class Checkpoint:
 
 def value_function(model: Model, checkpoint: Checkpoint) -> ValueFunction:
     weights = {name: jnp.asarray(x, float) for name, x in checkpoint.group("weights").items()}
-    return ValueFunction(weights, checkpoint.network(model))
+    return function_of(weights, checkpoint.network(model))

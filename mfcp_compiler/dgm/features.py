@@ -58,11 +58,15 @@ def root(ratio: Any) -> Any:
     )
 
 
+def waves_in_mass(count: int, m: Array, even: Array, top: Array) -> Array:
+    """The Chebyshev polynomials T_k(z), (count, d). z is `root(m / even)` over `top`."""
+    return jnp.stack(_chebyshev(2 * root(m / even) / top - 1, count))
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def modes(count: int, m: Array, even: Array, top: Array) -> Array:
-    """m T_k(z) for the Chebyshev polynomials T_k, (count, d). z is `root(m / even)` over `top`."""
-    z = 2 * root(m / even) / top - 1
-    return jnp.stack([m * x for x in _chebyshev(z, count)])
+    """m times each of `waves_in_mass`."""
+    return m[None] * waves_in_mass(count, m, even, top)
 
 
 @modes.defjvp

@@ -10,7 +10,7 @@ from jax import Array
 
 from mfcp_compiler.dgm.devices import on_accelerator
 from mfcp_compiler.dgm.networks import ValueFunction
-from mfcp_compiler.equations.hjb import Row
+from mfcp_compiler.equations.rows import Row
 
 TILE = 56
 """The most rows in a tile of the Gram matrix, so that its products stay in a processor's cache."""
@@ -54,7 +54,7 @@ def linearise(phi: ValueFunction, rows: Row) -> tuple[Array, dict[str, Layer]]:
         (value, inputs), (slope, input_slopes) = jax.jvp(
             nudged, (nudges, row.t, row.m), (slope_nudges, row.dt, row.dm)
         )
-        return row.weight * (row.level * value + slope + row.offset), (inputs, input_slopes)
+        return row.misfit(value, slope), (inputs, input_slopes)
 
     zeros = {name: jnp.zeros(matrix.shape[1]) for name, matrix in phi.weights.items()}
     differentiate = jax.vmap(jax.value_and_grad(one, (0, 1), has_aux=True), (None, None, 0))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,10 @@ from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.rollouts import Nodes
 from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.equations import hjb
-from mfcp_compiler.equations.hjb import Row
+from mfcp_compiler.equations.rows import Row
 from mfcp_compiler.model import Model
 
 VALUE_WEIGHT = 4.0
-SHARES = (0.4, 1, 1)
-"""Of the residual, the value and the costate. Each is robust by itself."""
 OUTLIER = 4.0
 """Errors past this many times the mean count by their size, not by its square."""
 STEEP = 2.0
@@ -50,61 +48,69 @@ class Targets(NamedTuple):
     residual_weight: Any
     costate_weights: Any  # (d,), of the squares
 
-    @classmethod
-    def none(cls, d: int, dtype: Any) -> "Targets":
-        one, each = np.zeros(0, dtype), np.zeros((0, d), dtype)
-        return cls(np.zeros(0), each, one, each, each, one, one, one, each)
-
-
-def weigh(model: Model, scales: Scales, typical: Array, node: Nodes) -> Targets:
-    """Below the first size in `typical`, errors count absolutely.
-
-    Above the second a costate's do, and the cost to come fades if rollouts span little of T.
-
-    A residual acts for the time left at most, and briefly where the equation's terms are large.
-    A state's costate counts by the mass there, and a huge one counts relatively. In a set that
-    grows from a trace, it is the slope in the logarithm of that set's mass that counts.
-    """
-    space, dtype, fastest = model.state_space, node.m.dtype, scales.fastest
-    whole = jnp.abs(node.value) + typical[0].astype(dtype)
-    size = jnp.minimum(whole, typical[1].astype(dtype))
-    span = 1 / (1 / ((model.end - node.t).astype(dtype) + 1 / fastest) + model.discount)
-    costate = space.centred(node.costate, node.m)
-    pace = jnp.abs(node.drift @ costate) + jnp.abs(node.cost) + size / span
-    masses = node.m + LEAST_MASS * space.even.astype(dtype)
-    steepness = 1 + (costate / (STEEP * size)) ** 2
-    if scales.growing:
-        sets = np.array([np.isin(range(model.size), x) for x in scales.growing], dtype)
-        steepness += (TRACE / (sets @ node.m + 1e-15)) ** 2 @ sets
-    level = jnp.maximum(size / whole, min(1, REACH / (fastest * model.end)) ** 2) / whole
-    weights = level, node.resolved**2 / pace, masses / steepness / (level * size) ** 2
-    return Targets(node.t, node.m, node.value, costate, node.drift, node.cost, *weights)
-
 
 @dataclass(frozen=True)
 class RolloutLoss:
     """The HJB residual, the cost to come and the costate, at nodes of rollouts."""
 
     model: Model
-    fastest: float
+    scales: Scales
     sup: bool
+    shares: ClassVar[tuple[float, ...]] = (0.4, 1, 1)
+    """Of the residual, the value and the costate. Each is robust by itself."""
 
-    def __call__(self, phi: ValueFunction, batch: Targets) -> tuple[Array, Parts]:
-        squares = split_points(jax.vmap(self._squares, (None, 0)))(phi, batch) + 1e-30
+    def __call__(self, phi: ValueFunction, batch: Any) -> tuple[Array, Parts]:
+        squares = split_points(jax.vmap(self.squares, (None, 0)))(phi, batch) + 1e-30
         means = squares.mean(axis=0)
         usual = jax.lax.stop_gradient(jnp.sqrt(squares).mean(axis=0, keepdims=True))
-        robust = jnp.sqrt(squares + (OUTLIER * usual) ** 2) * np.array([SHARES], squares.dtype)
+        robust = jnp.sqrt(squares + (OUTLIER * usual) ** 2) * np.array([self.shares], squares.dtype)
         total = squares.sum(axis=1).max() if self.sup else robust.mean()
-        return total, (means[0], means[1] + means[2])
+        return total, (means[0], means[1:].sum())
 
-    def rows(self, phi: ValueFunction, batch: Targets, key: Array) -> list[Row]:
+    def no_targets(self, dtype: Any) -> Any:
+        one, each = np.zeros(0, dtype), np.zeros((0, self.model.size), dtype)
+        return Targets(np.zeros(0), each, one, each, each, one, one, one, each)
+
+    def steepest(self, node: Nodes) -> Array:
+        """The size of the prices."""
+        return jnp.abs(self.model.state_space.centred(node.costate, node.m)).max()
+
+    def span(self, t: Array) -> Array:
+        """The longest that a residual acts for."""
+        return 1 / (1 / (self.model.end - t + 1 / self.scales.fastest) + self.model.discount)
+
+    def weigh(self, typical: Array, node: Nodes) -> Any:
+        """Below the first size in `typical`, errors count absolutely.
+
+        Above the second a costate's do, and the cost to come fades if rollouts span little of T.
+
+        A residual acts for the time left at most, and briefly where the equation's terms are large.
+        A state's costate counts by the mass there, and a huge one counts relatively. In a set that
+        grows from a trace, it is the slope in the logarithm of that set's mass that counts.
+        """
+        model, scales = self.model, self.scales
+        space, dtype, fastest = model.state_space, node.m.dtype, scales.fastest
+        whole = jnp.abs(node.value) + typical[0].astype(dtype)
+        size = jnp.minimum(whole, typical[1].astype(dtype))
+        span = self.span(node.t).astype(dtype)
+        costate = space.centred(node.costate, node.m)
+        pace = jnp.abs(node.drift @ costate) + jnp.abs(node.cost) + size / span
+        masses = node.m + LEAST_MASS * space.even.astype(dtype)
+        steepness = 1 + (costate / (STEEP * size)) ** 2
+        if scales.growing:
+            sets = np.array([np.isin(range(model.size), x) for x in scales.growing], dtype)
+            steepness += (TRACE / (sets @ node.m + 1e-15)) ** 2 @ sets
+        level = jnp.maximum(size / whole, min(1, REACH / (fastest * model.end)) ** 2) / whole
+        weights = level, node.resolved**2 / pace, masses / steepness / (level * size) ** 2
+        return Targets(node.t, node.m, node.value, costate, node.drift, node.cost, *weights)
+
+    def rows(self, phi: ValueFunction, batch: Any, key: Array) -> list[Row]:
         """One row for each node. A costate's is its component in a random direction."""
         n, space = len(batch.t), self.model.state_space
         cuts = [0, n - 2 * int(TARGET_ROWS * n), n - int(TARGET_ROWS * n), n]
         a, b, c = (jax.tree.map(lambda x, k=k: x[cuts[k] : cuts[k + 1]], batch) for k in range(3))
-        span = 1 / (1 / (self.model.end - a.t + 1 / self.fastest) + self.model.discount)
         # Residuals add up along a flow, and these rows have few targets beside them.
-        weight = jnp.sqrt(a.residual_weight * span * a.value_weight)
+        weight = jnp.sqrt(a.residual_weight * self.span(a.t) * a.value_weight)
         noise = jax.random.normal(key, c.m.shape) / jnp.sqrt(c.costate_weights + 1e-300)
         direction = c.costate_weights * jax.vmap(space.centred)(noise, c.costate_weights)
         rows = [
@@ -114,7 +120,7 @@ class RolloutLoss:
         ]
         return [kind for kind in rows if len(kind.t)]
 
-    def _squares(self, phi: ValueFunction, node: Targets) -> Array:
+    def squares(self, phi: ValueFunction, node: Any) -> Array:
         value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(node.t, node.m)
         residual = hjb.residual(self.model, value, rate.astype(p.dtype), p, node.drift, node.cost)
         error = self.model.state_space.centred(p - node.costate, node.costate_weights)
@@ -163,7 +169,6 @@ class PosterLoss:
 
 def row_values(phi: ValueFunction, rows: Row) -> Array:
     def one(phi: ValueFunction, row: Row) -> Array:
-        value, slope = jax.jvp(phi.value, (row.t, row.m), (row.dt, row.dm))
-        return row.weight * (row.level * value + slope + row.offset)
+        return row.misfit(*jax.jvp(phi.output, (row.t, row.m), (row.dt, row.dm)))
 
     return split_points(jax.vmap(one, (None, 0)))(phi, rows)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfcp_compiler.dgm.game_network import GameNetwork
 from mfcp_compiler.dgm.pooled_network import PooledNetwork
 from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.dgm.shared_network import SharedNetwork
@@ -78,6 +79,7 @@ class GatedNetwork(PlainNetwork):
 
 NETWORKS: dict[str, Any] = {
     "shared": SharedNetwork,
+    "game": GameNetwork,
     "plain": PlainNetwork,
     "gated": GatedNetwork,
     "pooled": PooledNetwork,
@@ -128,12 +130,40 @@ class ValueFunction:
         matrix = self.weights[name]
         return h @ matrix[:-1] + matrix[-1] if len(h) else matrix[-1]
 
-    def value(self, t: Array, m: Array) -> Array:
+    def output(self, t: Array, m: Array) -> Array:
         t = jnp.asarray(0 if self.network.model.is_endless else t, float)
         return self.network(self.dense, t, jnp.asarray(m), self.dtype)
+
+    def value(self, t: Array, m: Array) -> Array:
+        return self.output(t, m)
 
     def gradient(self, t: Array, m: Array) -> Array:
         return jax.grad(self.value, 1)(t, m)
 
+    def value_and_prices(self, t: Array, m: Array) -> tuple[Array, Array]:
+        """The prices are the differences of the second, (d,)."""
+        return jax.value_and_grad(self.value, 1)(t, m)
+
     def control(self, t: Array, m: Array) -> Array:
-        return self.network.model.optimal_control(t, m, self.gradient(t, m))
+        return self.network.model.optimal_control(t, m, self.value_and_prices(t, m)[1])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class MasterFunction(ValueFunction):
+    """A game's. Its output is U, (d,), and its value is the mean of U over the agents."""
+
+    def by_state(self, t: Array, m: Array) -> Array:
+        return self.output(t, m)
+
+    def value(self, t: Array, m: Array) -> Array:
+        return self.value_and_prices(t, m)[0]
+
+    def value_and_prices(self, t: Array, m: Array) -> tuple[Array, Array]:
+        values = self.output(t, m).astype(float)
+        return jnp.asarray(m, float) @ values, values
+
+
+def function_of(weights: Weights, network: Network) -> ValueFunction:
+    kind = MasterFunction if isinstance(network, GameNetwork) else ValueFunction
+    return kind(weights, network)

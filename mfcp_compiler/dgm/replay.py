@@ -13,7 +13,7 @@ class ReplayBuffer:
     """A ring on the device. Each node has odds of being drawn, which are 0 until it is there."""
 
     def __init__(self, like: Targets, size: int) -> None:
-        self.targets = Targets(*(np.zeros((size, *x.shape[1:]), x.dtype) for x in like))
+        self.targets = jax.tree.map(lambda x: np.zeros((size, *x.shape[1:]), x.dtype), like)
         self.odds, self.added = np.zeros(size), 0
         self._write = Program(_written, overwrites=0)
 

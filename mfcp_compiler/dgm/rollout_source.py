@@ -20,7 +20,8 @@ from mfcp_compiler.dgm.devices import (
     split_points,
 )
 from mfcp_compiler.dgm.gap import GAP_TOLERANCE, gap_starts, measure_gap
-from mfcp_compiler.dgm.losses import RolloutLoss, Targets, weigh
+from mfcp_compiler.dgm.kinds import KINDS
+from mfcp_compiler.dgm.losses import RolloutLoss, Targets
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.replay import ReplayBuffer
 from mfcp_compiler.dgm.rollouts import ORDINARY_STEPS, RESTARTS, Front, Restarts, Roller
@@ -97,14 +98,14 @@ class Rollouts:
         groups = 1 if on_accelerator() or self.chunk_steps * points <= REUSE * nodes else GROUPS
         self.operations = groups * work
         self.gap_starts = gap_starts(model, scales, self.chains, ORDINARY / work * NODES)
-        roller = Roller(model, scales, keeps)
-        self.loss = RolloutLoss(model, scales.fastest, context.settings.loss == "sup")
-        self.program = Program(partial(_roll, roller))
+        kind = KINDS[context.settings.kind]
+        self.loss = kind.loss(model, scales, context.settings.loss == "sup")
+        self.program = Program(partial(_roll, kind.roller(model, scales, keeps), self.loss))
         blank = np.zeros(self.chains)
         self.fronts = [Front.at(blank, np.zeros((self.chains, model.size)), blank)] * groups
         self.hardest = np.zeros(HARDEST), np.zeros((HARDEST, model.size)), np.zeros(HARDEST, bool)
         kept = min(optimiser.replay, MOST_BUFFERED // model.size)
-        like = Targets.none(model.size, phi.dtype)
+        like = self.loss.no_targets(phi.dtype)
         self.buffer = ReplayBuffer(like, nodes * max(2 * groups, kept // nodes))
 
     @property
@@ -186,7 +187,12 @@ class Rollouts:
 
 
 def _roll(
-    roller: Roller, phi: ValueFunction, typical: Array, front: Front, restarts: Restarts
+    roller: Roller,
+    loss: RolloutLoss,
+    phi: ValueFunction,
+    typical: Array,
+    front: Front,
+    restarts: Restarts,
 ) -> tuple[Front, _Summary, Targets]:
     """The summary has the axes (chains, nodes), and the targets are listed."""
     model = roller.model
@@ -194,7 +200,7 @@ def _roll(
     valid = nodes.valid & jnp.isfinite(nodes.costate.sum(axis=-1))
     at_initial = (nodes.t == 0) & (nodes.m == model.initial[None, None].astype(phi.dtype)).all(-1)
     listed = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), nodes)
-    targets = jax.vmap(partial(weigh, model, roller.scales, typical))(listed)
-    slope = jnp.abs(targets.costate).max(axis=1).reshape(valid.shape)
+    targets = jax.vmap(partial(loss.weigh, typical))(listed)
+    slope = jax.vmap(loss.steepest)(listed).reshape(valid.shape)
     summary = _Summary(nodes.t, nodes.age, nodes.value, nodes.gap, slope, valid, at_initial)
     return front, summary, targets

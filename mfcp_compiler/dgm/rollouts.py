@@ -85,13 +85,13 @@ class Nodes(NamedTuple):
     valid: Any
 
 
-class _Visit(NamedTuple):
+class Visit(NamedTuple):
     t: Array
     m: Array
     age: Array
     step: Array  # to the next node, or 0 at a rollout's last
     value: Array
-    gradient: Array
+    prices: Array
     response: hjb.Response
 
 
@@ -116,7 +116,7 @@ class Roller:
     """Whether there is room to. If not, the way back finds each sup again."""
 
     def __call__(self, phi: ValueFunction, front: Front, restarts: Restarts) -> tuple[Front, Nodes]:
-        def advance(state: tuple[Front, Array], cut: Array) -> tuple[Any, _Visit]:
+        def advance(state: tuple[Front, Array], cut: Array) -> tuple[Any, Visit]:
             front, used = state
             visit, after = self._advance(phi, front)
             over = (visit.step > cut) | (visit.step == 0)
@@ -127,15 +127,18 @@ class Roller:
 
         (front, _), visits = jax.lax.scan(advance, (front, jnp.zeros((), int)), restarts.cut)
         last = jax.tree.map(lambda x: x[-1], visits)
-        blank = _Errors(*[0 * last.t, 0 * last.m] * 3)
         visits = visits._replace(step=visits.step.at[-1].set(0))
         return front, jax.lax.scan(
-            partial(self._retreat, phi), (last, blank), visits, reverse=True
+            partial(self.retreat, phi), (last, self.blank(last)), visits, reverse=True
         )[1]
 
-    def _advance(self, phi: ValueFunction, front: Front) -> tuple[_Visit, Front]:
+    def blank(self, last: Visit) -> Any:
+        """What `retreat` carries back from the end of a rollout."""
+        return _Errors(*[0 * last.t, 0 * last.m] * 3)
+
+    def _advance(self, phi: ValueFunction, front: Front) -> tuple[Visit, Front]:
         model, space, (t, m) = self.model, self.model.state_space, front[:2]
-        value, p = jax.value_and_grad(phi.value, 1)(t, m)
+        value, p = phi.value_and_prices(t, m)
         here = hjb.respond(model, t, m, p)
         timed = front.step > 100 * _INSTANT * model.end
         bend = jnp.where(timed, (here.drift - front.drift) / front.step, 0)
@@ -151,7 +154,7 @@ class Roller:
         reach = ENDLESS / model.discount if model.is_endless else model.end
         goes_on = (later < reach) & jnp.isfinite(after.sum() + here.cost)
         kept = here if self.keeps_controls else here._replace(control=jnp.zeros(0))
-        visit = _Visit(t, m, front.age, jnp.where(goes_on, h, 0), value.astype(float), p, kept)
+        visit = Visit(t, m, front.age, jnp.where(goes_on, h, 0), value.astype(float), p, kept)
         speed = jnp.abs(after - m).sum() / (h + 1e-300)
         return visit, Front(later, after, front.tolerance, front.age + 1, h, here.drift, speed)
 
@@ -175,9 +178,9 @@ class Roller:
         ]
         return jnp.stack(limits).min()
 
-    def _retreat(
-        self, phi: ValueFunction, carry: tuple[_Visit, _Errors], visit: _Visit
-    ) -> tuple[tuple[_Visit, _Errors], Nodes]:
+    def retreat(
+        self, phi: ValueFunction, carry: tuple[Visit, _Errors], visit: Visit
+    ) -> tuple[tuple[Visit, _Errors], Nodes]:
         """One step back, by the trapezoidal rule with a predictor."""
         model, space = self.model, self.model.state_space
         t, m, _, h, value, p, here = visit
@@ -205,7 +208,7 @@ class Roller:
         # that overshoots a smooth valley, which is small beside what a kink hides.
         rough = jnp.maximum((turn - SMOOTH_TURN) / (1 - SMOOTH_TURN), 0) ** 2
         misplaced = after.m - m - h / 2 * (here.drift + after.response.drift)
-        paid = h / 2 * (cost + later.cost) - centre(p + after.gradient) @ misplaced / 2
+        paid = h / 2 * (cost + later.cost) - centre(p + after.prices) @ misplaced / 2
         smooth, real = h / 2 * (residual + later.residual), after.value - value + paid
         terms = jnp.abs(here.cost) + jnp.abs(here.drift @ p) + jnp.abs(value) / model.end
         hidden = 1 / (1 + (HIDDEN * h * terms / (jnp.abs(real - smooth) + 1e-300)) ** 2)
@@ -213,7 +216,7 @@ class Roller:
         error = memory * later.costate + slowed * _blend(
             rough,
             h / 2 * (residual_slope + memory * later.residual_slope),
-            (1 + memory) / 2 * (after.gradient - p + h / 2 * (adjoint + later.adjoint)),
+            (1 + memory) / 2 * (after.prices - p + h / 2 * (adjoint + later.adjoint)),
         )
         if not (phi.network.meets_terminal_cost or model.is_endless):
             terminal, slope = jax.value_and_grad(model.terminal_cost)(m)

@@ -29,6 +29,12 @@ class Settings:
     learning_rate: float | None = None
     tolerance: float | None = None
     """The poster's delta: stop once the loss is below it."""
+    game: bool = False
+    """Whether to solve the master equation of the game, and not the planner's HJB equation."""
+
+    @property
+    def kind(self) -> str:
+        return "game" if self.game else "control"
 
     def __post_init__(self) -> None:
         for name, known in CHOICES.items():
@@ -42,6 +48,12 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
                 self._refuse(name, "a positive number")
+        if self.game not in (True, False):
+            self._refuse("game", "True or False")
+        if self.kind != "control" and (
+            self.method == "poster" or self.network not in (None, "shared")
+        ):
+            raise ProblemError("a game is trained only by the tuned method, with its own network.")
 
     def _refuse(self, name: str, wanted: str) -> None:
         raise ProblemError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")

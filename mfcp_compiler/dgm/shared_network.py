@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,20 @@ OUTPUT_GAIN = 0.2
 DEPTH = 3
 WAVES = 4
 MOST_LOG_SUMS = 32
+
+
+class Seen(NamedTuple):
+    """All that the last layer builds on."""
+
+    hidden: Array
+    sums: list[Array]
+    """Of smooth functions of each mass."""
+    extras: list[Array]
+    """What the data, the kinks and the cones add to the basis."""
+    decays: Array
+    """Of the terminal cost, at a few paces."""
+    ramp: Array
+    level: Array
 
 
 @dataclass(eq=False)
@@ -116,8 +130,14 @@ class SharedNetwork:
         self.spread = np.sqrt(most * len(space.masses))
 
     def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:
-        model = self.model
+        model, seen = self.model, self.seen(dense, t, m, dtype)
         terminal = model.terminal_cost(m.astype(float)).astype(dtype) if self.terminal else 0.0
+        decays = terminal * seen.decays
+        basis = jnp.concatenate([0.3 * decays, *(self.scale * x for x in seen.sums + seen.extras)])
+        return seen.level + decays[2] + seen.ramp * (dense("out", seen.hidden, len(basis)) @ basis)
+
+    def seen(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Seen:
+        model = self.model
         m, left = m.astype(dtype), (model.end - t).astype(dtype)
         orders = np.arange(max(self.shared_modes, self.own_modes), dtype=dtype)
         damping = (1 + orders / 2) ** -1.5
@@ -132,7 +152,7 @@ class SharedNetwork:
             inputs += self._law(dense, self._by_class(m) / self.class_even.astype(dtype))
         if 1 < self.count < model.size:
             inputs.append(own[1:4].ravel())
-        functions = [shared, own.ravel()]
+        functions = []
         steady = [growths(model.end - t, model.end, model.discount, dtype)]
         if self.outlook.size:
             ahead = outlook(t, self.times, self.outlook, dtype)
@@ -152,13 +172,12 @@ class SharedNetwork:
         for layer in range(1, self.depth):
             h = h + dense(f"hidden{layer}", _swish(h, sharpness[layer]), self.width)
         paces = paces_of(model, self.fastest).astype(dtype)
-        decays = terminal * model.fading(left) / (1 + paces * left)
-        basis = jnp.concatenate([0.3 * decays, *(self.scale * x for x in functions)])
+        decays = model.fading(left) / (1 + paces * left)
         ramp = self.fastest * left / (1 + self.fastest * left)
-        coefficients = dense("out", OUTPUT_GAIN * _swish(h, sharpness[0]), len(basis))
         rises = jnp.concatenate(steady)
         level = self.scale * dense("level", jnp.zeros(0, dtype), len(rises)) @ rises
-        return level + decays[2] + ramp * (coefficients @ basis)
+        hidden = OUTPUT_GAIN * _swish(h, sharpness[0])
+        return Seen(hidden, [shared, own.ravel()], functions, decays, ramp, level)
 
     def initial_layer(self, rng: np.random.Generator, name: str, shape: tuple) -> np.ndarray:
         if name == "logits":

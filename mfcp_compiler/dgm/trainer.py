@@ -9,9 +9,10 @@ import numpy as np
 
 from mfcp_compiler.dgm.checkpoint import HISTORY, Checkpoint
 from mfcp_compiler.dgm.context import Context
+from mfcp_compiler.dgm.kinds import KINDS
 from mfcp_compiler.dgm.networks import (
     NETWORKS,
-    ValueFunction,
+    function_of,
     initial_weights,
     network_to_data,
 )
@@ -52,8 +53,8 @@ class Trainer:
         record = deepcopy(start.record)
         self.state, self.history = TrainingState(**record["state"]), start.arrays["history"]
         network = start.network(model)
-        self.phi = ValueFunction(start.group("weights"), network)
-        self.best = ValueFunction(start.group("best") or self.phi.weights, network)
+        self.phi = function_of(start.group("weights"), network)
+        self.best = function_of(start.group("best") or self.phi.weights, network)
         scales = Scales(**record["scales"])
         self.context = Context(inspector, scales, settings, self.state.sizes)
         self.stages = {x: Stage(x, settings, self.context, self.phi) for x in self.state.optimisers}
@@ -121,7 +122,7 @@ class Trainer:
 
 def _first(inspector: Inspector, settings: Settings) -> Checkpoint:
     model, (scales, signals) = inspector.model, survey(inspector)
-    kind = settings.network or PRESETS[settings.method].network
+    kind = KINDS[settings.kind].network or settings.network or PRESETS[settings.method].network
     network = NETWORKS[kind].sized(model, scales, signals, settings.width)
     return _checkpoint(
         _record(settings, scales, TrainingState(optimisers_of(settings))),

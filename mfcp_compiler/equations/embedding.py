@@ -162,6 +162,10 @@ def embedding_of(model: Model, varied: Varied | None = None) -> Embedding | None
 class _Closed(Model):
     embedding: Embedding
 
+    @property
+    def players(self) -> int:
+        return self.embedding.model.size
+
     @cached_property
     def state_space(self) -> StateSpace:
         space = EmbeddedSpace(self.graph, self.initial, self.domain)

@@ -10,20 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfcp_compiler.equations.rows import Row
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.signs import is_negative
-
-
-class Row(NamedTuple):
-    """A condition level * phi + (dt, dm) . D phi + offset = 0 at (t, m), and its weight."""
-
-    t: Any
-    m: Any
-    level: Any
-    dt: Any
-    dm: Any
-    offset: Any
-    weight: Any
 
 
 class Response(NamedTuple):
@@ -63,13 +52,23 @@ def residual(model: Model, value: Array, rate: Array, p: Array, drift: Array, co
 
 def residual_row(model: Model, t: Any, m: Any, drift: Any, cost: Any, weight: Any) -> Row:
     level = jnp.full_like(cost, -model.discount)
-    return Row(t, m, level, jnp.ones_like(t), drift, cost, weight)
+    return Row(t, m, level, jnp.ones_like(cost), jnp.ones_like(t), drift, cost, weight)
 
 
 def value_row(t: Any, m: Any, value: Any, weight: Any) -> Row:
-    return Row(t, m, jnp.ones_like(value), jnp.zeros_like(t), jnp.zeros_like(m), -value, weight)
+    ones = jnp.ones_like(value)
+    return Row(t, m, ones, ones, jnp.zeros_like(t), jnp.zeros_like(m), -value, weight)
 
 
 def costate_row(t: Any, m: Any, costate: Any, direction: Any, weight: Any) -> Row:
     offset = -jnp.sum(direction * costate, axis=-1)
-    return Row(t, m, jnp.zeros_like(offset), jnp.zeros_like(t), direction, offset, weight)
+    return Row(
+        t,
+        m,
+        jnp.zeros_like(offset),
+        jnp.ones_like(offset),
+        jnp.zeros_like(t),
+        direction,
+        offset,
+        weight,
+    )

@@ -137,7 +137,11 @@ def follow(
 
 def follow_idle(model: Model, t: float, m: ArrayLike, tolerance: float) -> Flow:
     """Doing nothing."""
-    return follow(model, Partial(_idle, model), t, m, tolerance=tolerance)
+    return follow(model, idle_policy(model), t, m, tolerance=tolerance)
+
+
+def idle_policy(model: Model) -> Partial:
+    return Partial(_idle, model)
 
 
 def _idle(model: Model, t: Array, m: Array) -> Array:

@@ -71,3 +71,8 @@ def flow_columns(
         return point_columns(model, t, m, left)
     listed = np.asarray(jax.vmap(model.listed_controls)(controls))
     return point_columns(model, t, m, left) | control_columns(model, padded(listed, len(t)))
+
+
+def value_columns(model: Model, values: np.ndarray) -> Columns:
+    """A game's U, (n, d), by state."""
+    return {f"U[{name}]": x for name, x in zip(model.states, values.T, strict=True)}

@@ -29,6 +29,8 @@ _Value = TypeVar("_Value")
 
 FADED = 18.0
 """The discount rate times the time at which a flow with no horizon is cut off."""
+MOST_IN_A_GAME = 1000
+"""States."""
 _PROBES = 8
 
 
@@ -168,6 +170,11 @@ class Model:
         return len(self.states)
 
     @property
+    def players(self) -> int:
+        """In a game, the first so many states hold the agents."""
+        return self.size
+
+    @property
     def is_open(self) -> bool:
         return self.graph.is_open
 
@@ -282,6 +289,24 @@ class Model:
         """The running terms, in the order of their keys, and then "terminal" for g."""
         keys = sorted(jax.eval_shape(self.field, 0.0, self.initial, self.lower).terms)
         return [*("terminal (running)" if key == "terminal" else key for key in keys), "terminal"]
+
+    def require_game(self) -> None:
+        """Refuse what belongs to no one agent."""
+        for name, kind in zip(self.constraints.names, self.constraints.kinds, strict=True):
+            raise ProblemError(
+                f"a game cannot take the constraint '{name}', a {kind} that binds the whole "
+                "population and no one agent. Put a price on it in f or g instead or, if it limits "
+                "what one agent can do, write it as the control's bound under [controls]."
+            )
+        if self.size > MOST_IN_A_GAME:
+            raise ProblemError(f"a game has at most {MOST_IN_A_GAME} states, not {self.size}.")
+        self._require_owned()
+
+    def _require_owned(self) -> None:
+        if self.shares_controls:
+            raise ProblemError(
+                "a game cannot take a control that several states share. Give each its own."
+            )
 
     def listed_controls(self, u: ArrayLike) -> Array:
         """One control, as a vector in the order of `control_labels`."""

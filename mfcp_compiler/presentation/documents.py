@@ -41,20 +41,20 @@ class Compiled(Protocol):
     def sups(self) -> Sequence[SolvedBlock]: ...
 
 
-def as_text(subject: Stated | Compiled) -> str:
+def as_text(subject: Stated | Compiled, game: bool = False) -> str:
     def item(x: str | Math) -> str:
         if isinstance(x, Math):
             return f"    {x.text}"
         return textwrap.indent(textwrap.fill(one_line(x), 98, break_on_hyphens=False), "  ")
 
-    parts = ["\n".join([part.title, *map(item, part.items)]) for part in _sections(subject)]
+    parts = ["\n".join([part.title, *map(item, part.items)]) for part in _sections(subject, game)]
     return "\n\n".join([one_line(_heading(subject)), *parts])
 
 
-def as_latex(subject: Stated | Compiled) -> str:
+def as_latex(subject: Stated | Compiled, game: bool = False) -> str:
     """A whole document, for pdfLaTeX."""
     lines = [rf"\section*{{{tex_prose(_heading(subject))}}}"]
-    for part in _sections(subject):
+    for part in _sections(subject, game):
         lines += ["", rf"\subsection*{{{tex_prose(part.title)}}}"]
         lines += [
             rf"\formula{{{x.tex}}}" if isinstance(x, Math) else tex_prose(x) for x in part.items
@@ -72,9 +72,9 @@ def as_markdown(subject: Stated | Compiled) -> str:
     return "\n\n".join(blocks)
 
 
-def formulas(subject: Stated | Compiled) -> list[tuple[str, str]]:
+def formulas(subject: Stated | Compiled, game: bool = False) -> list[tuple[str, str]]:
     """Each formula as the title of its section and LaTeX mathematics."""
-    parts = _sections(subject)
+    parts = _sections(subject, game)
     return [(part.title, x.tex) for part in parts for x in part.items if isinstance(x, Math)]
 
 
@@ -86,7 +86,7 @@ def _heading(subject: Stated | Compiled) -> str:
     return _problem(subject).name
 
 
-def _sections(subject: Stated | Compiled) -> list[Section]:
+def _sections(subject: Stated | Compiled, game: bool = False) -> list[Section]:
     n, files = Notation(_problem(subject).form), tuple(map(str, _problem(subject).files))
-    sups = sup_sections(n, subject.sups) if isinstance(subject, Compiled) else []
-    return [*[Section("Files", files)] * bool(files), *statement(n), *sups]
+    sups = sup_sections(n, subject.sups, game) if isinstance(subject, Compiled) else []
+    return [*[Section("Files", files)] * bool(files), *statement(n, game), *sups]

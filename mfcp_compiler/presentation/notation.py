@@ -102,7 +102,7 @@ class Notation:
         taken = {*form.parameters, *form.series, *(x.name for x in form.controls + form.families)}
         taken |= {k.name for family in families for k in family.members.indices}
         taken |= {total.index.name for formula in formulas for total in formula.atoms(Total)}
-        primed = {letter: letter + "'" * (letter in taken) for letter in "FGHQVpsz"}
+        primed = {letter: letter + "'" * (letter in taken) for letter in "FGHQUVfgpsz"}
         letters = {k: Math(x, x if x == k else f"{{{x}}}") for k, x in primed.items()}
         prime = "'" * bool({"lambda", "λ"} & taken)
         return letters | {"λ": Math(f"lambda{prime}", rf"{{\lambda{prime}}}")}

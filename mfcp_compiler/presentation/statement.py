@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from mfcp_compiler.presentation.notation import Math, Notation, word
-from mfcp_compiler.problem.form import Cost, EdgeFamily, Form, Members
+from mfcp_compiler.problem.form import Cost, EdgeFamily, Form, Members, population
 from mfcp_compiler.problem.nodes import OUTSIDE, Control, Mass, Parameter, RangeSum, i
 from mfcp_compiler.symbolic.formulas import Over, only_where
 from mfcp_compiler.symbolic.terms import box
@@ -30,10 +30,11 @@ class Section:
     """Sentences and formulas, in order."""
 
 
-def statement(n: Notation) -> list[Section]:
-    parts = {"Data": _data, "Flow": _flow, "Objective": _objective}
+def statement(n: Notation, game: bool) -> list[Section]:
+    parts = {"Data": _data, "Flow": _flow}
+    parts |= {"What one agent pays": _own_costs} if game else {"Objective": _objective}
     parts |= {"Constraints": _constraints} if n.form.constraints else {}
-    parts |= {"HJB equation": _equation}
+    parts |= {"Master equation": _master_equation} if game else {"HJB equation": _equation}
     return [Section(title, tuple(items(n))) for title, items in parts.items()]
 
 
@@ -198,6 +199,40 @@ def _equation(n: Notation) -> Iterator[str | Math]:
         r"{H}(t, m, {p}) = \sup_{{\text{{controls}}}} \left( -\sum_{{i \to j}}"
         r" m_i {Q}_{{i, j}} {z}_{{i, j}} - {F} \right), \qquad {z}_{{i, j}} = {p}_j - {p}_i",
     )
+
+
+def _own_costs(n: Notation) -> Iterator[str | Math]:
+    for letter, costs in (("f", n.form.running), ("g", n.form.terminal)):
+        for cost in costs:
+            where = word("all") if cost.state is None else n.state(cost.state)
+            name = Math("{}[{}]", "{}_{{{}}}").format(n.letters[letter], where)
+            heads = population(n.form.families) if cost.state is None and n.form.is_open else 1
+            yield for_each(n, equals(name, n(cost.formula / heads)), cost.members)
+    yield "A state's lines add up, and a state with none pays 0. A cost per jump is times its rate."
+
+
+def _master_equation(n: Notation) -> Iterator[str | Math]:
+    form, none = n.form, Math("", "")
+    discount = (
+        n.write("{}*{U}[i] + ", r"{} \, {U}_i + ", n(form.discount)) if form.discount else none
+    )
+    is_endless = math.isinf(form.horizon)
+    change = n.write("-d{U}[i]/dt + ", r"-\partial_t {U}_i + ")
+    final = n.write(",   {U}[i](T, m) = {g}[i](m)", r", \qquad {U}_i(T, m) = {g}_i(m)")
+    yield n.write(
+        "{}{}{H}^i(t, m, {U}) - Sum(dm[k]/dt * d{U}[i]/dm[k], k) = 0{}",
+        r"{}{}{H}^i(t, m, {U}) - \sum_k \dot{{m}}_k \, \partial_{{m_k}} {U}_i = 0{}",
+        none if is_endless else change,
+        discount,
+        none if is_endless else final,
+    )
+    yield n.write(
+        "{H}^i(t, m, {U}) = sup over the controls of i of -Sum({Q}[i, j]*{z}[i, j], edges i -> j)"
+        " - {f}[i],   {z}[i, j] = {U}[j] - {U}[i]",
+        r"{H}^i(t, m, {U}) = \sup_{{\text{{controls of }} i}} \left( -\sum_{{j \,:\, i \to j}}"
+        r" {Q}_{{i, j}} {z}_{{i, j}} - {f}_i \right), \qquad {z}_{{i, j}} = {U}_j - {U}_i",
+    )
+    yield "The flow is that of agents who all take these sups. An agent's own move leaves m alone."
 
 
 def _members(n: Notation, members: Members) -> Math:

@@ -25,10 +25,12 @@ from mfcp_compiler.symbolic.solved import SolvedBlock
 from mfcp_compiler.symbolic.sup import Candidates, Formula, Numeric
 
 
-def sup_sections(n: Notation, sups: Sequence[SolvedBlock]) -> list[Section]:
+def sup_sections(n: Notation, sups: Sequence[SolvedBlock], game: bool) -> list[Section]:
     titles = (f"Sup over {', '.join(sup.controls)}" for sup in sups)
     blocks = [Section(t, tuple(_block(n, sup))) for t, sup in zip(titles, sups, strict=True)]
     shared = n.form.is_open or any(x.block.shared or x.block.gain.has(Multiplier) for x in sups)
+    if game and shared:  # an open population's H counts the inflows, which no agent does
+        return blocks
     if prices := tuple(_multipliers(n, sups)):
         blocks.append(Section("Multipliers", prices))
     return [*blocks, Section("Hamiltonian", tuple(_hamiltonian(n, shared)))]

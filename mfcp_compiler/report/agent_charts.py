@@ -151,7 +151,9 @@ def _draw_costs(axes: Axes, costs: Table) -> None:
         "mean field": axes.plot(agents, costs["mean field"], "_--", color="black", lw=1)[0],
     }
     if np.isfinite(costs["optimum"]).any():
-        [keys["exact optimum"]] = axes.plot(agents, costs["optimum"], "x:", color=COLOURS[1], lw=1)
+        [keys["planner's optimum"]] = axes.plot(
+            agents, costs["optimum"], "x:", color=COLOURS[1], lw=1
+        )
     _over_agents(axes, agents, "cost per head", keys)
 
 

@@ -11,11 +11,9 @@ def loss_chart(checkpoint: Checkpoint) -> Chart:
     figure, [[axes]] = panels(1, 1, height=2.6, width=4.6)
     # The tuned network meets the terminal condition exactly, and is matched to rollouts instead.
     second = (
-        "terminal condition"
-        if checkpoint.settings.method == "poster"
-        else "cost and costate on rollouts"
+        "terminal condition" if checkpoint.settings.method == "poster" else "targets on rollouts"
     )
-    parts = {"running": "HJB residual", "terminal": second, "loss": "total"}
+    parts = {"running": "residual", "terminal": second, "loss": "total"}
     for (part, name), colour in zip(parts.items(), (*COLOURS[:2], "black"), strict=True):
         losses = np.where(history[part] > 0, history[part], np.nan)
         marker = "o" if len(losses) < 12 else ""

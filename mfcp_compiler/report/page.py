@@ -20,6 +20,7 @@ from mfcp_compiler.report.agent_charts import agents_chart
 from mfcp_compiler.report.chart import Chart
 from mfcp_compiler.report.controls import control_chart
 from mfcp_compiler.report.flows import flow_chart
+from mfcp_compiler.report.game_charts import game_charts
 from mfcp_compiler.report.graph_chart import graph_chart, is_drawable
 from mfcp_compiler.report.history import loss_chart
 from mfcp_compiler.report.mathml import mathml
@@ -28,7 +29,17 @@ from mfcp_compiler.report.what_if import parameter_chart
 from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.verify.feedback import feedback, follow_learned
 
-_ORDER = ("flow", "graph", "parameters", "value", "controls", "agents", "losses")
+_ORDER = (
+    "flow",
+    "anarchy",
+    "states",
+    "graph",
+    "parameters",
+    "value",
+    "controls",
+    "agents",
+    "losses",
+)
 """On the page. The answer comes first."""
 
 Drawing = Callable[[], list[Chart]]
@@ -60,13 +71,14 @@ def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
     plates = [plate for x in made.values() if isinstance(x, list) for plate in x]
     plates.sort(key=lambda plate: _ORDER.index(plate.chart.name))
     compiled = model if isinstance(model, CompiledModel) else None
+    stated = formulas(compiled, solution.kind == "game") if compiled else []
     templates = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
     )
     html = templates.get_template("page.html").render(
         solution=solution,
         compiled=compiled,
-        formulas=[(title, mathml(tex)) for title, tex in formulas(compiled)] if compiled else [],
+        formulas=[(title, mathml(tex)) for title, tex in stated],
         value=solution.claim_at_initial,
         plates=plates,
         omitted=omitted,
@@ -82,6 +94,7 @@ def _drawings(solution: Solution) -> dict[str, Drawing]:
     model = solution.model
     return {
         "N agents": lambda: [agents_chart(model, feedback(solution.network))],
+        "the equilibrium": lambda: game_charts(solution) if solution.kind == "game" else [],
         "the flow": partial(_answer, solution),
         "the controls": lambda: [control_chart(solution)] if model.control_labels else [],
         "V": lambda: [value_chart(solution)],

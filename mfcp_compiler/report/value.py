@@ -34,7 +34,8 @@ def value_chart(solution: Solution) -> Chart:
         cut.table(cut.xy[known], cut.t[known], cut.m[known]) | {"V": value[known]}
         for cut, value, known in zip(cuts, values, map(np.isfinite, values), strict=True)
     ]
-    caption = f"The learned value V(t, m).{explanation}{blank_note(values)}"
+    meaning = ", which in a game is the mean of U over the agents" * (solution.kind == "game")
+    caption = f"The learned value V(t, m){meaning}.{explanation}{blank_note(values)}"
     table = stacked([*tables, *(end for cut in cuts for end in cut.ends())])
     return Chart("value", "Value function", caption, figure, table)
 

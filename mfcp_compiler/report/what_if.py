@@ -48,10 +48,12 @@ def sensitivity_chart(found: Sensitivities) -> Chart:
 def sweep_chart(sweep: Sweep) -> Chart:
     scenarios, columns = sweep.scenarios, sweep.columns()
     moving = [k for k, x in enumerate(scenarios.values.T) if np.ptp(x)]
+    if sweep.game:
+        return _anarchy_sweep_chart(sweep, moving)
     shown = _shown_controls(sweep)
     figure, grid = panels(2, [1, len(shown)], [3.1, 2.8]) if len(shown) else panels(1, 1, 3.1)
     if scenarios.shape and len(moving) == 2:
-        _draw_map(grid[0][0], sweep, moving)
+        _draw_map(grid[0][0], sweep, moving, "cost", "The optimal cost")
     else:
         _draw_costs(grid[0][0], sweep, moving[0] if len(moving) == 1 else None)
     for axes, k in zip(grid[-1], shown, strict=False):
@@ -60,26 +62,53 @@ def sweep_chart(sweep: Sweep) -> Chart:
     return Chart("sweep", "Sweep", caption, figure, columns)
 
 
+def _anarchy_sweep_chart(sweep: Sweep, moving: list[int]) -> Chart:
+    """Where no ratio exists, the difference stands in for it."""
+    columns, along = sweep.columns(), moving[0] if len(moving) == 1 else None
+    has_ratio = np.isfinite(columns["price_of_anarchy"]).any()
+    name = "price_of_anarchy" if has_ratio else "excess_cost"
+    title = "The price of anarchy" if has_ratio else "What selfishness costs"
+    if sweep.scenarios.shape and len(moving) == 2:
+        figure, [[axes]] = panels(1, 1, 3.1)
+        _draw_map(axes, sweep, moving, name, title)
+    else:
+        figure, [[upper], [lower]] = panels(2, 1, 5)
+        lines = {"cheapest equilibrium": name}
+        if has_ratio and np.nanmax(columns["equilibria"]) > 1:
+            lines["dearest equilibrium"] = "worst_price_of_anarchy"
+        _draw_columns(upper, sweep, along, lines, name.replace("_", " "), title)
+        lines = {"equilibrium": "cost", "planner": "optimal_cost"}
+        _draw_columns(lower, sweep, along, lines, "cost", "Costs")
+    return Chart("sweep", "Sweep", f"{title}. A row with no proof is left blank.", figure, columns)
+
+
 def _draw_costs(axes: Axes, sweep: Sweep, along: int | None) -> None:
-    """Against the one parameter that moves, or else row by row."""
+    columns = sweep.columns()
+    sizes = {k: np.nansum(np.abs(columns[f"cost[{k}]"])) for k in sweep.model.term_names}
+    used = [k for k in sorted(sizes, key=lambda k: -sizes[k]) if sizes[k]][:6]
+    lines = {"cost": "cost"} | {f"of {k}": f"cost[{k}]" for k in used if used[1:]}
+    _draw_columns(axes, sweep, along, lines, "cost", "The optimal cost")
+
+
+def _draw_columns(
+    axes: Axes, sweep: Sweep, along: int | None, lines: dict[str, str], quantity: str, title: str
+) -> None:
+    """Against the one parameter that moves, or else row by row. The first line is the main one."""
     scenarios, rows = sweep.scenarios, np.array(sorted(sweep.rows), int)
     x = rows + 1 if along is None else scenarios.values[rows, along]
-    order, columns = np.argsort(x, kind="stable"), sweep.columns()
-    terms = {k: np.array(columns[f"cost[{k}]"]) for k in sweep.model.term_names}
-    ranked = sorted(terms, key=lambda k: -np.nan_to_num(np.abs(terms[k])).sum())
-    used = [k for k in ranked if np.nan_to_num(terms[k]).any()][:6]
+    order, columns, keys = np.argsort(x, kind="stable"), sweep.columns(), {}
     style: dict = {"marker": "o" * (len(rows) <= 30 or along is None), "ms": 3}
     style |= {"ls": ""} if along is None else {}
-    keys = {"cost": axes.plot(x[order], np.take(columns["cost"], order), c="k", lw=1.8, **style)[0]}
-    for name, colour in zip(used if used[1:] else [], COLOURS, strict=False):
-        [keys[f"of {name}"]] = axes.plot(x[order], terms[name][order], c=colour, lw=1.1, **style)
+    for (name, column), colour in zip(lines.items(), ("k", *COLOURS), strict=False):
+        y = np.take(columns[column], order)
+        [keys[name]] = axes.plot(x[order], y, c=colour, lw=1.1 if keys else 1.8, **style)
     if len(failed := x[np.isnan(columns["cost"])]):
         on_axis = axes.get_xaxis_transform()
         [keys["no plan"]] = axes.plot(failed, 0 * failed + 0.03, "x", c="0.4", transform=on_axis)
     if along is None and len(rows) <= 24 and scenarios.labels:
         names = next(iter(scenarios.labels.values()))
         axes.set_xticks(x, [plain(names[k], 16) for k in rows], rotation=30 * (len(rows) > 6))
-    label(axes, "row" if along is None else scenarios.names[along], "cost", "The optimal cost")
+    label(axes, "row" if along is None else scenarios.names[along], quantity, title)
     axes.legend(
         keys.values(),
         map(plain, keys),
@@ -90,17 +119,18 @@ def _draw_costs(axes: Axes, sweep: Sweep, along: int | None) -> None:
     )
 
 
-def _draw_map(axes: Axes, sweep: Sweep, moving: list[int]) -> None:
+def _draw_map(axes: Axes, sweep: Sweep, moving: list[int], column: str, title: str) -> None:
     (x, across), (y, up) = (
         np.unique(sweep.scenarios.values[:, k], return_inverse=True) for k in moving
     )
     costs = np.full((len(y), len(x)), np.nan)
-    costs[up, across] = sweep.costs.ravel()
+    done = sorted(sweep.rows)
+    costs[up[done], across[done]] = sweep.columns()[column]
     scale = colour_scale([costs], "viridis")
     axes.pcolormesh(x, y, costs, shading="nearest", cmap=scale.colours, norm=scale.norm)
-    colour_bar(axes.figure, scale, [axes], "cost")  # type: ignore[arg-type]
+    colour_bar(axes.figure, scale, [axes], column.replace("_", " "))  # type: ignore[arg-type]
     first, second = (sweep.scenarios.names[k] for k in moving)
-    label(axes, first, second, "The optimal cost")
+    label(axes, first, second, title)
 
 
 def _shown_controls(sweep: Sweep) -> np.ndarray:

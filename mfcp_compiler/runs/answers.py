@@ -1,15 +1,16 @@
 """What following the feedback adds to a network's answer: whether V exists, and more digits."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from mfcp_compiler.errors import Infeasible
 from mfcp_compiler.flow.keeping import worst_violation
+from mfcp_compiler.games.equilibria import equilibria
 from mfcp_compiler.model import Model
 from mfcp_compiler.planning import improve
 from mfcp_compiler.planning.plan import Effort, Plan, plan
-from mfcp_compiler.verify.feedback import FOLLOWED, Learned, follow_learned
+from mfcp_compiler.verify.feedback import FOLLOWED, Learned, follow_learned, is_game
 
 _POLISHED = 1e-6
 KEPT = 1e-3
@@ -39,8 +40,11 @@ def refuse(model: Model, t: float, point: np.ndarray, broken: str) -> NoReturn:
     )
 
 
-def polished(model: Model, learned: Learned, t: float, point: np.ndarray) -> Plan:
+def polished(model: Model, learned: Learned, t: float, point: np.ndarray) -> Any:
     m, left = np.split(point, [model.size])
+    if is_game(learned):
+        flow = follow_learned(model, learned, t, point, tolerance=1e-6)
+        return equilibria(model, t, m, _POLISHED, guess=flow, anchors=0)[0]
     is_free = not len(model.constraints)
     flow = follow_learned(model, learned, t, point, tolerance=1e-8 if is_free else 1e-5)
     options: dict = {"tolerance": _POLISHED, "effort": Effort.for_the_cost(model, guesses=0)}

@@ -29,7 +29,9 @@ MANIFEST = "run.json"
 LOCK = "run.lock"
 OWN_FILE = re.compile(r"(problem|weights|fingerprint)-[0-9a-f]{12}\.npz(\.part)?|run\.json\.part")
 DRAWINGS = "figures", "report"
-DRAWN = re.compile(r"(losses|value|flow|graph|controls|agents)\.(png|pdf|csv)|index\.html")
+DRAWN = re.compile(
+    r"(losses|value|flow|graph|controls|agents|parameters|anarchy|states)\.(png|pdf|csv)|index\.html"
+)
 REPLACEMENT = "replacement"
 """The folder within a run in which the one that is to overwrite it trains."""
 

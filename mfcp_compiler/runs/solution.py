@@ -24,7 +24,6 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model, set_up_jax
 from mfcp_compiler.model.batches import in_batches, on_threads
 from mfcp_compiler.model.given import points_of
-from mfcp_compiler.planning.result import Plan
 from mfcp_compiler.runs.answers import KEPT, cost_and_error, feasible, paid_from, polished, refuse
 from mfcp_compiler.runs.fingerprint import fingerprint, require_same_problem
 from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_run
@@ -49,6 +48,7 @@ PathLike = str | os.PathLike[str]
 
 CHUNK = 2**20
 """About how many numbers one array of a chunk of points may hold."""
+_ABOUT = {"control": "A planner's problem", "game": "A game of selfish agents"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,8 +65,17 @@ class Solution:
     """None if training was stopped before the error was measured."""
     embedding: Embedding | None = None
     """How an open, constrained or varied problem was trained."""
-    values: np.ndarray | None = None
-    """Of the varied parameters, if `at` has set them."""
+    pinned: np.ndarray | None = None
+    """The values of the varied parameters, if `at` has set them."""
+
+    @property
+    def kind(self) -> str:
+        """Which equation was solved: "control" or "game"."""
+        return self.checkpoint.settings.kind
+
+    @property
+    def about(self) -> str:
+        return _ABOUT[self.kind]
 
     @property
     def ranges(self) -> dict[str, list[float]]:
@@ -88,12 +97,12 @@ class Solution:
     @property
     def central(self) -> "Solution":
         """At the file's values or, where those were not trained on, in the middle of the range."""
-        return self._at(self._varied.centre) if self._varied and self.values is None else self
+        return self._at(self._varied.centre) if self._varied and self.pinned is None else self
 
     def chosen(self, parameters: Given) -> np.ndarray:
         """The values of all varied parameters, (k,) or (n, k), where only some are given."""
         if self._varied:
-            return self._varied.chosen(parameters, self.values)
+            return self._varied.chosen(parameters, self.pinned)
         for name in checked_values(parameters):
             raise ProblemError(
                 f"this run varies no parameter, so {name} cannot be set. "
@@ -109,7 +118,7 @@ class Solution:
                 return value_function(self.model, self.checkpoint)
             phi = value_function(self.embedding.closed, self.checkpoint)
         return Embedded(
-            phi, self.embedding, self.embedding.centre if self.values is None else self.values
+            phi, self.embedding, self.embedding.centre if self.pinned is None else self.pinned
         )
 
     @cached_property
@@ -148,8 +157,14 @@ class Solution:
         values = np.where(np.array(broken, bool), np.nan, told)
         return values[0] if at.is_single else values
 
-    def polished(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> list[Plan]:
-        """For each point, the optimum to 1e-6 that a descent from the feedback's controls finds."""
+    def values(self, t: ArrayLike, m: Law, **parameters: Any) -> np.ndarray:
+        """A game's U, (d,) or (n, d). `value` is its mean over the agents."""
+        if self.kind != "game":
+            raise ProblemError("only a game's run has a value for each state. Train with --game.")
+        return self._evaluate(_values, self._points(t, m, None, parameters))
+
+    def polished(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> list:
+        """For each point, the `Plan` or `Equilibrium` that the feedback leads to, to 1e-6."""
         return self._each(polished, self._points(t, m, left, parameters))
 
     def gradient(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> np.ndarray:
@@ -195,7 +210,8 @@ class Solution:
 
     def __repr__(self) -> str:
         measured = self.verdict or "Its error has not been measured."
-        return f"Solution of {self.model.size} states, {self.checkpoint.steps} steps.\n{measured}"
+        size = f"{self.model.size} states, {self.checkpoint.steps} steps"
+        return f"Solution of {size}. {self.about}.\n{measured}"
 
     @property
     def _may_break(self) -> bool:
@@ -213,7 +229,7 @@ class Solution:
     def _at(self, values: np.ndarray) -> "Solution":
         if not self._varied:
             return self
-        other = replace(self, model=self._varied.models.at(values), values=values)
+        other = replace(self, model=self._varied.models.at(values), pinned=values)
         vars(other).update(network=at_values(self.network, values), region=self.region)
         return other
 
@@ -276,6 +292,7 @@ def to_data(solution: Solution) -> tuple[Record, dict[str, Arrays]]:
     model = solution.source
     record = {
         "written_by": f"mfcp-compiler {__version__}",
+        "kind": solution.kind,
         "states": list(model.states),
         "verdict": asdict(solution.verdict) if solution.verdict else None,
         "region": solution.region.describe(),
@@ -314,6 +331,10 @@ def from_data(
 
 def _value(model: Model, network: Learned, t: Array, m: Array) -> Array:
     return network.value(t, m)
+
+
+def _values(model: Model, network: Any, t: Array, m: Array) -> Array:
+    return network.by_state(t, m)
 
 
 def _gradient(model: Model, network: Learned, t: Array, m: Array) -> Array:

@@ -65,13 +65,15 @@ def train(
         on_progress: called several times a second.
         on_finish: called with the result before the run is marked finished, so that a run killed
             during this call is completed by `resume`, not trained further.
-        options: the other fields of `Settings`, such as `method`, `batch` and `width`.
+        options: the other fields of `Settings`, such as `game`, `method`, `batch` and `width`.
     """
     set_up_jax()
     _check_request(model, options, out, resume, overwrite)
     asked = {"seed": seed, "seconds": seconds, "steps": steps, **options}
     asked = {name: value for name, value in asked.items() if value is not None}
     job = Job(Settings(**asked), accept)
+    if job.settings.game:
+        model.require_game()
     if ranges := checked_ranges(vary):
         model = compiled_for(model, ranges)
     source = None if out is None else Path(out)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.backflow import require_no_backflow
+from mfcp_compiler.games.equilibria import Equilibrium, equilibria
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.given import start_of
 from mfcp_compiler.planning.mesh import middles
@@ -25,6 +26,12 @@ class Question:
     left: Left = None
     every: float | None = None
     tolerance: float = TOLERANCE
+
+    @classmethod
+    def asked(
+        cls, t: float, initial: Any, left: Left, every: float | None, tolerance: float | None
+    ) -> "Question":
+        return cls(t, initial, left, every, TOLERANCE if tolerance is None else tolerance)
 
     def __post_init__(self) -> None:
         require_positive("tolerance", self.tolerance or 0)
@@ -56,6 +63,12 @@ class Question:
             )
         require_no_backflow(model, middles(best.times), middles(best.laws), best.controls)
         return with_tail(model, best) if model.is_endless and model.is_open else best
+
+    def equilibria(
+        self, model: Model, guess: Guess | None = None, watch: Watch | None = None
+    ) -> list[Equilibrium]:
+        t, m, _ = start_of(model, self.t, self.initial)
+        return equilibria(model, t, m, self.tolerance, guess=guess, watch=watch)
 
 
 def require_positive(name: str, x: Any) -> None:

@@ -15,6 +15,7 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.variation import Variation, corners, require_rates
 from mfcp_compiler.planning.result import Plan
+from mfcp_compiler.studies.anarchy import Anarchy, at_most
 from mfcp_compiler.studies.branches import Task, tasks_of
 from mfcp_compiler.studies.crew import Crew
 from mfcp_compiler.studies.question import Question
@@ -25,7 +26,15 @@ if TYPE_CHECKING:
 
 _KEPT = 5
 """Plans, for the figure."""
-_RESULTS = ("cost", "error", "terms", "prices", "status", "reason")
+_OF_A_GAME = (
+    "optimal_cost",
+    "excess_cost",
+    "price_of_anarchy",
+    "worst_price_of_anarchy",
+    "exploitability",
+    "equilibria",
+)
+_RESULTS = ("cost", "error", "terms", "prices", "status", "reason", *_OF_A_GAME)
 
 Row = dict[str, Any]
 
@@ -34,6 +43,7 @@ Row = dict[str, Any]
 class Sweep:
     scenarios: Scenarios
     model: Model
+    game: bool = False
     rows: dict[int, Row] = field(default_factory=dict)
     """Those that are done, by their number."""
     plans: dict[int, Plan] = field(default_factory=dict)
@@ -56,6 +66,7 @@ class Sweep:
         rows, model = self.table if rows is None else rows, self.model
         given = map(_apart, [*self.scenarios.labels, *self.scenarios.names])
         found = {key: [row[key] for row in rows] for key in (*given, "cost", "error")}
+        found |= {key: [row[key] for row in rows] for key in _OF_A_GAME * self.game}
         for name in model.term_names:
             found[f"cost[{name}]"] = [row["terms"].get(name, np.nan) for row in rows]
         for name in dict.fromkeys(model.constraints.names):
@@ -81,10 +92,11 @@ def swept(
     model: CompiledModel,
     scenarios: Scenarios,
     question: Question,
+    game: bool,
     on_row: Callable[[Sweep, Row], None],
 ) -> Sweep:
     """Ctrl-C gives the rows that are done."""
-    result, planner = Sweep(scenarios, model), _Planner(model, scenarios, question)
+    result, planner = Sweep(scenarios, model, game), _Planner(model, scenarios, question, game)
     models = planner.models
     if scenarios.shape:
         require_rates(models, corners(scenarios.values.min(axis=0), scenarios.values.max(axis=0)))
@@ -109,6 +121,7 @@ class _Planner:
     model: CompiledModel
     scenarios: Scenarios
     question: Question
+    game: bool
 
     @cached_property
     def models(self) -> Variation:
@@ -118,7 +131,7 @@ class _Planner:
         return models
 
     def __reduce__(self) -> tuple:
-        return _restored, (store(self.model), self.scenarios, self.question)
+        return _restored, (store(self.model), self.scenarios, self.question, self.game)
 
     def warm_up(self) -> None:
         self._solve(lambda found: None, len(self.scenarios.values) // 2, None, True)
@@ -133,12 +146,16 @@ class _Planner:
         given: Row = {name: x[row] for name, x in scenarios.labels.items()}
         given |= dict(zip(scenarios.names, scenarios.values[row].tolist(), strict=True))
         found = {"cost": np.nan, "error": np.nan, "terms": {}, "prices": {}}
+        found |= dict.fromkeys(_OF_A_GAME * self.game, np.nan)
         try:
             model = self.models.at(scenarios.values[row])
             best = self.question.plan(model, neighbour, in_full)
             if not (in_full or best.settled):
                 best = self.question.plan(model, neighbour)
-            found |= _outcome(best)
+            if self.game:
+                selfish = self.question.equilibria(model)
+                best = at_most(model, self.question, best, selfish[0])
+            found |= _of_a_game(Anarchy(tuple(selfish), best)) if self.game else _outcome(best)
         except ProblemError as error:
             best, found = None, found | {"status": "failed", "reason": str(error)}
         best = best if best and best.feasible else None
@@ -149,8 +166,16 @@ class _Planner:
         return best
 
 
-def _restored(stored: tuple, scenarios: Scenarios, question: Question) -> _Planner:
-    return _Planner(restore(*stored), scenarios, question)
+def _restored(stored: tuple, scenarios: Scenarios, question: Question, game: bool) -> _Planner:
+    return _Planner(restore(*stored), scenarios, question, game)
+
+
+def _of_a_game(found: Anarchy) -> Row:
+    if not found.proved:
+        return {"status": "not proved", "reason": f"a best reply gains {found.exploitability:.1e}"}
+    row = _outcome(found.optimum) | {"equilibria": len(found.equilibria)}
+    figures = {key: getattr(found, key) for key in ("cost", "error", "terms", *_OF_A_GAME[:-1])}
+    return row | {key: np.nan if x is None else x for key, x in figures.items()}
 
 
 def _outcome(best: Plan) -> Row:

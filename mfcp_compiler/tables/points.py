@@ -23,11 +23,16 @@ def read_points(
 
 
 def read_reference(
-    path: str | Path, states: Sequence[str], horizon: float, in_heads: bool = False
+    path: str | Path,
+    states: Sequence[str],
+    horizon: float,
+    in_heads: bool = False,
+    by_state: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """t (n,), m (n, d) and V (n,)."""
-    t, m, rest = _read(path, states, horizon, in_heads, [["V", "value"]])
-    return t, m, rest[:, 0]
+    """t (n,), m (n, d), and V (n,) or, `by_state`, a game's U (n, d)."""
+    wanted = [[f"U[{state}]"] for state in states] if by_state else [["V", "value"]]
+    t, m, rest = _read(path, states, horizon, in_heads, wanted)
+    return t, m, rest if by_state else rest[:, 0]
 
 
 def read_left(path: str | Path, budgets: Sequence[str]) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfcp_compiler.model.monotonicity import monotonicity
 from mfcp_compiler.testing.finding import Finding, brief
 from mfcp_compiler.testing.subject import Subject
 
@@ -52,6 +53,28 @@ def assumptions(subject: Subject, seed: int) -> tuple[Finding, ...]:
                 + " For large p the sup may be infinite." * model.may_be_infinite,
             ),
         )
+
+
+def game_assumptions(subject: Subject, seed: int) -> tuple[Finding, ...]:
+    names = (
+        "the rates do not depend on m",
+        "the price of a control does not depend on m",
+        "the running cost is monotone in m",
+        "the terminal cost is monotone in m",
+    )
+    failings = (*["It differs"] * 2, *["Agents gain where the crowd grows, as"] * 2)
+    return tuple(
+        Finding(
+            name,
+            not x,
+            f"{failing} between m = {brief(x.one)} and {brief(x.other)}, at t = {x.t:g}."
+            if x
+            else "",
+        )
+        for name, failing, x in zip(
+            names, failings, monotonicity(subject.model, seed=seed), strict=True
+        )
+    )
 
 
 def _finding(name: str, evidence: str, consequence: str) -> Finding:

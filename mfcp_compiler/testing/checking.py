@@ -20,7 +20,7 @@ from mfcp_compiler.definition import Problem
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Model
 from mfcp_compiler.symbolic.formulas import Multiplier
-from mfcp_compiler.testing.assumptions import assumptions
+from mfcp_compiler.testing.assumptions import assumptions, game_assumptions
 from mfcp_compiler.testing.finding import Finding
 from mfcp_compiler.testing.properties import PROPERTIES, Test
 from mfcp_compiler.testing.strategies import points
@@ -28,6 +28,12 @@ from mfcp_compiler.testing.subject import Point, Subject
 
 EXAMPLES = 100
 _SHRINKS = 300
+_EXPECTED = {
+    True: "The game is monotone, so expect one equilibrium from each start. If the best reply is "
+    "not unique, as with costs that are linear in the controls, several flows may share its U.",
+    False: "The game is not monotone, so it may have several equilibria, and U may jump. "
+    "`mfcp equilibrium` looks for them.",
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Report:
     examples: int
     uncertified: tuple[str, ...]
     """The controls whose sup comes from a search that could miss it."""
+    monotone: bool | None = None
+    """For a game: whether Lasry and Lions's conditions hold, so that it has one equilibrium."""
 
     @property
     def passed(self) -> bool:
@@ -50,8 +58,11 @@ class Report:
         failures = sum(not finding.passed for finding in self.properties)
         lines = [f"Properties, each tried at up to {self.examples} points"]
         lines += [_line(finding, "ok", "FAILED") for finding in self.properties]
-        lines += ["", "Assumptions of the convergence results, judged on samples"]
+        title = "of the convergence results" if self.monotone is None else "of Lasry and Lions"
+        lines += ["", f"Assumptions {title}, judged on samples"]
         lines += [_line(finding, "yes", "no") for finding in self.assumptions]
+        if self.monotone is not None:
+            lines += ["", textwrap.fill(_EXPECTED[self.monotone], 100)]
         if self.uncertified:
             lines += [
                 "",
@@ -72,9 +83,15 @@ def check(
     model: Model | None = None,
     examples: int = EXAMPLES,
     seed: int = 0,
+    game: bool = False,
 ) -> Report:
-    """Property-test a problem's Hamiltonian, or a model's. See `Subject` for the arguments."""
+    """Property-test a problem's Hamiltonian, or a model's. See `Subject` for the arguments.
+
+    With `game`, the assumptions are those under which there is one equilibrium.
+    """
     subject = Subject(problem, model)
+    if game:
+        subject.model.require_game()
     claims = [claim for claim in PROPERTIES if claim.applies(subject)]
     with _no_traces():
         failures = _failures(claims, subject, examples, seed)
@@ -86,9 +103,9 @@ def check(
         uncertified += [
             name for sup in sups if sup.block.gain.has(Multiplier) for name in sup.controls
         ]
-    return Report(
-        tuple(findings), assumptions(subject, seed), examples, tuple(dict.fromkeys(uncertified))
-    )
+    assumed = (game_assumptions if game else assumptions)(subject, seed)
+    monotone = all(x.passed for x in assumed) if game else None
+    return Report(tuple(findings), assumed, examples, tuple(dict.fromkeys(uncertified)), monotone)
 
 
 def assert_holds(subject: Subject, *claims: Test, examples: int = EXAMPLES, seed: int = 0) -> None:

@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from mfcp_compiler.dgm import ValueFunction
+from mfcp_compiler.dgm.networks import MasterFunction
 from mfcp_compiler.equations.embedding import PENALTY, Embedding
 from mfcp_compiler.flow.follow import Flow, follow
 from mfcp_compiler.flow.keeping import measured
@@ -38,6 +39,9 @@ class Embedded:
 
     def value(self, t: Array, m: Array) -> Array:
         return self._own_value(t, self._placed(t, m))
+
+    def by_state(self, t: Array, m: Array) -> Array:
+        return by_state(self, t, self._placed(t, m))
 
     def gradient(self, t: Array, m: Array) -> Array:
         return jax.grad(self.value, 1)(t, jnp.asarray(m, float))[: self.embedding.model.size]
@@ -75,6 +79,18 @@ Learned = ValueFunction | Embedded
 def feedback(learned: Learned, dials: Any = ()) -> Partial:
     """Its `control`, in the form whose flows are compiled once for all weights."""
     return Partial(_control, learned, np.array(dials, float))
+
+
+def is_game(learned: Learned) -> bool:
+    return isinstance(trained_on(learned), MasterFunction)
+
+
+def by_state(learned: Learned, t: Array, x: Array) -> Array:
+    """A game's U in the problem's own terms, at a law of the model that was trained on."""
+    values = trained_on(learned).output(t, x)
+    if not isinstance(learned, Embedded):
+        return values
+    return values[: learned.embedding.model.size] / learned.embedding.units
 
 
 def is_followed(learned: Learned) -> bool:

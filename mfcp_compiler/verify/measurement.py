@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +20,12 @@ from mfcp_compiler.verify.feedback import (
     Embedded,
     Learned,
     is_followed,
+    is_game,
     own_flow,
     placed,
 )
-from mfcp_compiler.verify.starts import Trials, usual_tolerance, work
+from mfcp_compiler.verify.game_measurement import GameTrials, verify_game, verify_game_against
+from mfcp_compiler.verify.starts import Trials, chosen, usual_tolerance, work
 from mfcp_compiler.verify.verdict import Evidence, Verdict
 
 _PLANNED = 2e-4
@@ -51,13 +54,12 @@ def verify_against(
     t, m, values = (np.asarray(x, float) for x in (t, m, values))
     if not len(values) or not np.isfinite(values).all():
         raise ProblemError("a table of true values needs at least one row, and a finite V in each.")
-    trials, m = (
-        Trials(model, learned, _tolerance(model, learned) / 10),
-        placed(learned, m, parameters),
-    )
+    trials, m = _trials(model, learned, sharper=10), placed(learned, m, parameters)
     for first in range(0, len(t), 16):
         on_progress(first / len(t))
         trials.follow(t[first : first + 16], m[first : first + 16])
+    if isinstance(trials, GameTrials):
+        return _in_own_terms(model, learned, verify_game_against(trials, values, accept))
     own = [own_flow(model, learned, flow) for flow in trials.flows]
     paid, violations = _outcomes(own)
     costs = paid if is_followed(learned) else trials.claimed, paid, values, _idle(own)
@@ -80,10 +82,12 @@ def verify(
     `seconds` sizes the work to take about that long on two cores. No clock is read.
     """
     spare, rng = max(seconds - COMPILING, 0), np.random.default_rng([seed, 0x7E57])
-    trials = Trials(model, learned, _tolerance(model, learned), pinned)
+    trials = _trials(model, learned, pinned)
     closed, constrained = trials.model, bool(len(model.constraints))
     is_varied = isinstance(learned, Embedded) and learned.embedding.varied
     trials.on_spent = lambda spent: on_progress(min(spent / (1.5 * spare + 1), 0.45))
+    if isinstance(trials, GameTrials):
+        return _in_own_terms(model, learned, *verify_game(trials, spare, accept, rng, on_progress))
     trials.sample(0.45 * spare, rng)
     sampled, budget = len(trials.flows), _Budget.of(model, trials.flows, spare)
     if np.isfinite(trials.paid).all():
@@ -93,16 +97,16 @@ def verify(
     breaks = violations > accept / 10
     # The less a flow breaks a constraint, the likelier it is that another would keep it.
     suspicion = np.where(breaks, accept / (violations + 1e-300), trials.gaps(sampled))
-    weight = _chosen(suspicion, sampled, budget.plans)
+    weight = chosen(suspicion, sampled, budget.plans)
     best, idle = paid.copy(), np.full(len(paid), np.nan)
     if np.isfinite(paid).all():
-        chosen = np.flatnonzero(weight)
-        flows = [(own if constrained or is_varied else trials.flows)[k] for k in chosen]
+        picked = np.flatnonzero(weight)
+        flows = [(own if constrained or is_varied else trials.flows)[k] for k in picked]
         seek = _lowest_within if constrained else _lowest
         for done, cost in enumerate(on_threads(partial(seek, budget), count(), flows)):
-            best[chosen[done]] = cost
-            on_progress(0.45 + 0.5 * (done + 1) / len(chosen))
-        idle[chosen] = _idle([own[k] for k in chosen])
+            best[picked[done]] = cost
+            on_progress(0.45 + 0.5 * (done + 1) / len(picked))
+        idle[picked] = _idle([own[k] for k in picked])
     on_progress(1.0)
     kept = np.where(weight > 0, best != np.inf, ~breaks)  # elsewhere V may have no value
     kept[0] = True
@@ -119,8 +123,10 @@ def verify(
     return replace(verdict, left_out=int(np.sum(~kept)))
 
 
-def _tolerance(model: Model, learned: Learned) -> float:
-    return max(usual_tolerance(model), FOLLOWED * is_followed(learned))
+def _trials(model: Model, learned: Learned, pinned: Any = None, sharper: float = 1) -> Trials:
+    """A game's flows only give the times at which its best replies are worked out."""
+    tolerance = max(usual_tolerance(model), FOLLOWED * (is_followed(learned) or is_game(learned)))
+    return (GameTrials if is_game(learned) else Trials)(model, learned, tolerance / sharper, pinned)
 
 
 def _outcomes(flows: list[Flow]) -> tuple[np.ndarray, np.ndarray]:
@@ -138,9 +144,14 @@ def _verdict(
     source: str,
     first: np.ndarray | None = None,
 ) -> Verdict:
-    """`first` is the start that `initial` stands for in the evidence."""
     worst = float(np.nan_to_num(violations, nan=1.0).max()) if len(model.constraints) else None
-    verdict = evidence.verdict(accept, source, worst)
+    return _in_own_terms(model, learned, evidence.verdict(accept, source, worst), first)
+
+
+def _in_own_terms(
+    model: Model, learned: Learned, verdict: Verdict, first: np.ndarray | None = None
+) -> Verdict:
+    """`first` is the start that `initial` stands for in the verdict."""
     if not (isinstance(learned, Embedded) and (point := verdict.worst_point)):
         return verdict
     embedding, x = learned.embedding, np.array(point["m"])
@@ -182,19 +193,6 @@ class _Budget:
         plans = int(np.clip(0.5 * seconds / each, 8 if each < 2 else 3, len(flows)))
         rivals = int(0.25 * seconds / (4 * each) + (seconds > 0 and each < 2))
         return cls(plans, rivals, Effort(1, 32, 3, 40), Effort(3, 12, 3, 30))
-
-
-def _chosen(gap: np.ndarray, sampled: int, plans: int) -> np.ndarray:
-    """Weights that pick starts to plan from. The most suspect stand for themselves.
-
-    The first of the others stand for the rest. Of those climbed to, the worst few are picked too.
-    """
-    weight, ranked = np.zeros(len(gap)), np.argsort(-gap, kind="stable")
-    suspects = ranked[ranked < sampled][: plans // 3]
-    others = np.setdiff1d(np.arange(sampled), suspects)
-    weight[suspects] = weight[ranked[ranked >= sampled][: 1 + plans // 12]] = 1
-    weight[others[: plans - len(suspects)]] = len(others) / (plans - len(suspects))
-    return weight
 
 
 def _lowest(budget: _Budget, rank: int, flow: Flow) -> float:

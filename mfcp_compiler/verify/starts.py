@@ -88,10 +88,20 @@ class Trials:
         for time, tried in zip(t, on_threads(shoot, t, m), strict=True):
             self.flows.append(tried[0])
             self.claimed = np.append(self.claimed, _value(self.phi, time, tried[0].laws[0]))
-            self.spent += sum(
-                3e-3 + len(x.times) * (1.2e-4 + 5e-8 * work(self.model)) for x in tried
-            )
+            self.spent += sum(map(self.seconds_of, tried))
         self.on_spent(self.spent)
+
+    def seconds_of(self, flow: Flow) -> float:
+        return 3e-3 + len(flow.times) * (1.2e-4 + 5e-8 * work(self.model))
+
+    @staticmethod
+    def misfit(model: Model, phi: ValueFunction, typical: Array, t: Array, m: Array) -> Array:
+        """The relative error in V that the residual would cause while the law stays near."""
+        value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(t, m)
+        here = hjb.respond(model, t, m, p)
+        residual = hjb.residual(model, value, rate, p, here.drift, here.cost)
+        pace = 1 / (model.end - t) + model.discount + 3 * jnp.abs(here.drift).sum()
+        return jnp.abs(residual) / pace / (jnp.abs(value) + typical)
 
     def sample(self, seconds: float, rng: np.random.Generator) -> None:
         """In rounds: every kind, one near `initial`, and `initial` or a point along a flow."""
@@ -133,12 +143,25 @@ class Trials:
         m = np.vstack([space.draw(rng, n, kind) for kind in KINDS])
         t, typical = _times(model, rng.random(len(m))), np.median(np.abs(self.paid))
         rows = int(np.clip(2**18 // model.entries, 1, 256))
-        misfit = in_batches(partial(_misfit, model, self.phi, typical), rows, t, m)
+        misfit = in_batches(partial(_at_each, self.misfit, model, self.phi, typical), rows, t, m)
         worst = np.argsort(-np.nan_to_num(misfit), kind="stable")[: 3 * _CLIMBERS]
         traces = space.draw(rng, len(worst), "trace")
         traces[::2] = space.near_initial(rng, traces[::2])
         times = np.column_stack([t[worst], _times(model, rng.random(len(worst)) / 2)])
         return times.ravel(), np.stack([m[worst], traces], axis=1).reshape(-1, model.size)
+
+
+def chosen(gap: np.ndarray, sampled: int, plans: int) -> np.ndarray:
+    """Weights that pick starts to plan from. The most suspect stand for themselves.
+
+    The first of the others stand for the rest. Of those climbed to, the worst few are picked too.
+    """
+    weight, ranked = np.zeros(len(gap)), np.argsort(-gap, kind="stable")
+    suspects = ranked[ranked < sampled][: plans // 3]
+    others = np.setdiff1d(np.arange(sampled), suspects)
+    weight[suspects] = weight[ranked[ranked >= sampled][: 1 + plans // 12]] = 1
+    weight[others[: plans - len(suspects)]] = len(others) / (plans - len(suspects))
+    return weight
 
 
 def _rounded(model: Model, m: np.ndarray) -> np.ndarray:
@@ -157,15 +180,8 @@ def _value(phi: ValueFunction, t: Array, m: Array) -> Array:
     return phi.value(t, m)
 
 
-@partial(jax.jit, static_argnums=0)
-def _misfit(model: Model, phi: ValueFunction, typical: Array, t: Array, m: Array) -> Array:
-    """The relative error in V that the residual would cause while the law stays near."""
-
-    def one(t: Array, m: Array) -> Array:
-        value, (rate, p) = jax.value_and_grad(phi.value, (0, 1))(t, m)
-        here = hjb.respond(model, t, m, p)
-        residual = hjb.residual(model, value, rate, p, here.drift, here.cost)
-        pace = 1 / (model.end - t) + model.discount + 3 * jnp.abs(here.drift).sum()
-        return jnp.abs(residual) / pace / (jnp.abs(value) + typical)
-
-    return jax.vmap(one)(t, m)
+@partial(jax.jit, static_argnums=(0, 1))
+def _at_each(
+    misfit: Callable, model: Model, phi: ValueFunction, typical: Array, *points: Array
+) -> Array:
+    return jax.vmap(partial(misfit, model, phi, typical))(*points)

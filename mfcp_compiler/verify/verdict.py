@@ -2,19 +2,43 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.model import Model
 
-_NOISE = 1e-6
+NOISE = 1e-6
 """The share of the cost below which a saving cannot be told from the flows' own error."""
 _ADVICE = (
     "Train further with --resume, or until it is accepted with --accept. If the worst point is of "
-    "no interest, leave it out with `domain`. For one start, `plan` needs no network."
+    "no interest, leave it out with `domain`. For one start, `{}` needs no network."
 )
+
+
+class _Words(NamedTuple):
+    value: str
+    regret: str
+    saving: str
+    saving_in_full: str
+    solved: str
+    command: str
+
+
+_WORDS = {
+    "control": _Words(
+        "V", "regret", "the saving", "the saving over doing nothing", "re-optimised", "plan"
+    ),
+    "game": _Words(
+        "U",
+        "exploitability",
+        "an idle crowd's",
+        "that of a crowd that does nothing",
+        "solved",
+        "equilibrium",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -44,17 +68,25 @@ class Verdict:
     """Of the constraints, from the starts at which they can be kept. None if there are none."""
     left_out: int = 0
     """Starts from which the feedback breaks a constraint, and no flow is known to keep it."""
+    kind: str = "control"
+    exploitability: float | None = None
+    """In a game, what an agent gains by its best reply. It stands in for the regret."""
+    several: int = 0
+    """Starts from which a game has several equilibria. U is judged against the nearest."""
+
+    def judged(self) -> "Verdict":
+        return replace(self, accepted=not self.failures)
 
     @property
     def failures(self) -> list[str]:
         """Each condition of acceptance that does not hold."""
-        most = self.accept
+        most, words = self.accept, _WORDS[self.kind]
         conditions = {
             "the value error": (self.value_error, most),
             "the error at `initial`": (self.initial_error or 0.0, most),
-            "the regret": (self.regret, most),
+            f"the {words.regret}": (self.regret, most),
             "the worst error": (self.worst_error, 10 * most),
-            "the regret's share of the saving": (self.regret_share or 0.0, 10 * most),
+            f"the {words.regret}'s share of {words.saving}": (self.regret_share or 0.0, 10 * most),
             "a constraint's violation": (self.violation or 0.0, most / 10),
         }
         return [
@@ -65,26 +97,31 @@ class Verdict:
 
     def __str__(self) -> str:
         share, first, worst = self.regret_share, self.initial_error, self.worst_point
-        saving = "" if share is None else f"  ({100 * share:.2g}% of the saving over doing nothing)"
+        words = _WORDS[self.kind]
+        saving = "" if share is None else f"  ({100 * share:.2g}% of {words.saving_in_full})"
         outcome = f"Accepted at {self.accept:g}."
         if not self.accepted:
-            outcome = f"Not accepted: {'; '.join(self.failures)}.\n{_ADVICE}"
+            outcome = f"Not accepted: {'; '.join(self.failures)}.\n{_ADVICE.format(words.command)}"
         basis = (
             f"Measured against a table of {self.points} true values; no proof for other points."
             if self.source == "table"
             else f"Measured on samples, and no proof: {self.points} fresh starts, "
-            f"{self.planned} of them re-optimised without the network."
+            f"{self.planned} of them {words.solved} without the network."
         )
         lines = [
             f"value error  {_figure(self.value_error)}",
             *([] if first is None else [f"at initial   {_figure(first)}"]),
             f"worst error  {_figure(self.worst_error)}"
             + (f"  at {worst['where']}" if worst else ""),
-            f"regret       {_figure(self.regret)}{saving}",
+            f"{words.regret:12} {_figure(self.regret)}{saving}",
             *([] if self.violation is None else [f"violation    {_figure(self.violation)}"]),
         ]
         if self.scale:
-            lines.append(f"These are relative to |V|, or to {self.scale:.3g} where that is more.")
+            lines.append(
+                f"These are relative to |{words.value}|, or to {self.scale:.3g} where that is more."
+            )
+        if self.several:
+            basis += f" From {self.several} there are several equilibria: U is judged against the nearest."
         if self.left_out:
             basis += f" From {self.left_out} more, no flow is known to keep the constraints."
         return "\n".join([*lines, outcome, basis])
@@ -126,27 +163,22 @@ class Evidence:
             lost = self.paid - self.best
             regret = mean(lost / scale) if np.isfinite(self.paid).all() else np.nan
             saving = mean(self.idle - self.best)
-        at_initial = (self.t == 0) & np.isclose(self.m, self.model.initial[None], 1e-6, 0).all(1)
-        measured = Verdict(
-            value_error=_measured(value_error),
-            worst_error=_measured(np.abs(error).max()),
-            regret=_measured(regret),
-            regret_share=_measured(mean(lost) / saving) if saving > _NOISE * mean(scale) else None,
+        first, worst = at_initial(self.model, self.t, self.m), np.abs(error).argmax()
+        return Verdict(
+            value_error=finite(value_error),
+            worst_error=finite(np.abs(error).max()),
+            regret=finite(regret),
+            regret_share=finite(mean(lost) / saving) if saving > NOISE * mean(scale) else None,
             accepted=False,
             accept=float(accept),
             points=len(error),
             planned=int(np.count_nonzero(self.weight)) if source == "samples" else 0,
             source=source,
-            initial_error=_measured(abs(error[at_initial][0])) if at_initial.any() else None,
-            worst_point=self._point(int(np.abs(error).argmax())),
-            scale=_measured(max(typical, scale.min())),
+            initial_error=finite(abs(error[first][0])) if first.any() else None,
+            worst_point=point_of(self.model, self.t[worst], self.m[worst]),
+            scale=finite(max(typical, scale.min())),
             violation=violation,
-        )
-        return replace(measured, accepted=not measured.failures)
-
-    def _point(self, k: int) -> dict[str, Any]:
-        t, m = float(self.t[k]), self.m[k]
-        return {"t": t, "m": m.tolist(), "where": self.model.describe(t, m)}
+        ).judged()
 
     def _errors(self, mean: Callable[[np.ndarray], float], scale: np.ndarray) -> np.ndarray:
         """A claim below what was paid may be right, with the feedback to blame.
@@ -164,7 +196,15 @@ class Evidence:
         return best if known.sum() == self.sampled or not paid > 0 else best / paid * usual
 
 
-def _measured(x: float) -> float | None:
+def at_initial(model: Model, t: np.ndarray, m: np.ndarray) -> np.ndarray:
+    return (t == 0) & np.isclose(m, model.initial[None], 1e-6, 0).all(axis=1)
+
+
+def point_of(model: Model, t: float, m: np.ndarray) -> dict[str, Any]:
+    return {"t": float(t), "m": m.tolist(), "where": model.describe(t, m)}
+
+
+def finite(x: float) -> float | None:
     return float(x) if np.isfinite(x) else None
 
 

@@ -1,0 +1,46 @@
+"""A game's network: the default one's layers, with a basis for each state and no sum over them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfcp_compiler.dgm.features import waves_in_mass
+from mfcp_compiler.dgm.shared_network import SharedNetwork
+from mfcp_compiler.model.players import final_values
+
+WAVES = int(os.environ.get("GW", 8))
+OWN = int(os.environ.get("GO", 3))
+
+
+@dataclass(eq=False)
+class GameNetwork(SharedNetwork):
+    """U_i = g_i * a decay + level(t) + a ramp * coefficients(t, m) . basis_i(m), which is g at T.
+
+    The basis holds g_i and smooth functions of the state's own mass. Some coefficients serve all
+    states, and some each class.
+    """
+
+    def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:
+        model, seen = self.model, self.seen(dense, t, m, dtype)
+        final = final_values(model, m.astype(float)).astype(dtype) * self.terminal
+        count = max(WAVES, self.shared_modes)
+        waves = waves_in_mass(
+            count, m.astype(dtype), *(x.astype(dtype) for x in (self.even, self.top))
+        )
+        waves *= (1 + np.arange(count, dtype=dtype)[:, None] / 2) ** -1.5
+        decays = seen.decays[:, None] * final[None]
+        apart = decays - decays.mean(axis=1, keepdims=True)
+        common = jnp.vstack([0.3 * decays, apart, apart[:1] * waves[1:3], self.scale * waves])
+        whole = jnp.concatenate([jnp.zeros(0, dtype), *seen.extras])
+        own = jnp.vstack([waves[: max(OWN, self.own_modes)], jnp.outer(whole, waves[0])])
+        coefficients = dense("out", seen.hidden, len(common) + len(own) * self.count)
+        by_class = coefficients[len(common) :].reshape(len(own), self.count)
+        by_state = by_class if self.count == model.size else by_class[:, np.array(self.classes)]
+        varying = coefficients[: len(common)] @ common + self.scale * (by_state * own).sum(axis=0)
+        values = seen.level + decays[2] + seen.ramp * varying
+        return jnp.where(np.arange(model.size) < model.players, values, 0)

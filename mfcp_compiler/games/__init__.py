@@ -1,0 +1,1 @@
+"""The problem as a game, from one start: equilibria, exploitability and tolls."""

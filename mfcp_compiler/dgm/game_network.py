@@ -39,8 +39,11 @@ class GameNetwork(SharedNetwork):
         whole = jnp.concatenate([jnp.zeros(0, dtype), *seen.extras])
         own = jnp.vstack([waves[: max(OWN, self.own_modes)], jnp.outer(whole, waves[0])])
         coefficients = dense("out", seen.hidden, len(common) + len(own) * self.count)
-        by_class = coefficients[len(common) :].reshape(len(own), self.count)
-        by_state = by_class if self.count == model.size else by_class[:, np.array(self.classes)]
-        varying = coefficients[: len(common)] @ common + self.scale * (by_state * own).sum(axis=0)
-        values = seen.level + decays[2] + seen.ramp * varying
+        shared, by_class = jnp.split(coefficients, [len(common)])
+        classes = slice(None) if self.count == model.size else np.array(self.classes)
+        by_state = by_class.reshape(len(own), self.count)[:, classes]
+        varying = shared @ common + self.scale * (by_state * own).sum(axis=0)
+        fading = model.fading(model.end - t).astype(dtype)
+        lasting = final[: model.players].mean() * (fading - seen.decays[2])
+        values = seen.level + lasting + decays[2] + seen.ramp * varying
         return jnp.where(np.arange(model.size) < model.players, values, 0)

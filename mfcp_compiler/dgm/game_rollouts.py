@@ -17,7 +17,7 @@ from mfcp_compiler.equations.rows import Row
 from mfcp_compiler.model.candidates import choose
 
 NEWTON = float(os.environ.get("NEWTON", 1))
-VW = float(os.environ.get("VW", 4))
+VW = float(os.environ.get("VW", 100))
 VR = float(os.environ.get("VR", 0.5))
 
 
@@ -41,7 +41,8 @@ class GameRoller(Roller):
         later = choose(h > 0, carry[1], self.blank(visit))
         decay = h * (here.leaving + model.discount)
         most = LARGEST_ERROR * (jnp.abs(claimed) + self.scales.value)
-        guess = (later.values + h * later.growth / (1 + decay / 2)).clip(-most, most)
+        uneven = model.state_space.centred(later.growth, m)
+        guess = (later.values + h * (later.growth - uneven * decay / (2 + decay))).clip(-most, most)
         now = master.read(model, phi.output, t, m, claimed + guess)
         pace = now.leaving + model.discount
         settled = later.values + h / 2 * (later.growth + now.residual + pace * guess)

@@ -129,12 +129,11 @@ def _toll_lines(tolls: "Tolls") -> list[str]:
 
     shown = np.sort(np.argsort(-np.abs(tolls.running).max(axis=0), kind="stable")[:8])
     times = np.linspace(tolls.times[0], tolls.times[-1], 6)
-    rows = [
-        [f"t = {t:g}", *(np.interp(t, tolls.times, x) for x in tolls.running.T[shown])]
-        for t in times
-    ]
-    rows.append(["once, at T", *tolls.terminal[shown]])
-    cells = [["", str(row[0]), *(f"{x + 0:.5g}" for x in row[1:])] for row in rows]
+    rows = {
+        f"t = {t:g}": [np.interp(t, tolls.times, x) for x in tolls.running.T[shown]] for t in times
+    }
+    rows["once, at T"] = list(tolls.terminal[shown])
+    cells = [["", when, *(f"{x + 0:.5g}" for x in row)] for when, row in rows.items()]
     return [
         "Tolls, per head and unit of time. --csv has every state and time",
         table([["", "", *(tolls.states[k] for k in shown)], *cells]),

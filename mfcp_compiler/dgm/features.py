@@ -58,7 +58,7 @@ def root(ratio: Any) -> Any:
     )
 
 
-def waves_in_mass(count: int, m: Array, even: Array, top: Array) -> Array:
+def waves_in_mass(count: int, m: Array, even: Any, top: Any) -> Array:
     """The Chebyshev polynomials T_k(z), (count, d). z is `root(m / even)` over `top`."""
     return jnp.stack(_chebyshev(2 * root(m / even) / top - 1, count))
 

@@ -1,6 +1,5 @@
 """A game's network: the default one's layers, with a basis for each state and no sum over them."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,12 @@ import numpy as np
 from jax import Array
 
 from mfcp_compiler.dgm.features import waves_in_mass
-from mfcp_compiler.dgm.shared_network import SharedNetwork
+from mfcp_compiler.dgm.shared_network import OWN_MODES, SharedNetwork
 from mfcp_compiler.model.players import final_values
 
-WAVES = int(os.environ.get("GW", 8))
-OWN = int(os.environ.get("GO", 3))
+WAVES = 8
+"""The fewest functions of a state's own mass, with coefficients that all states share."""
+WIDEST = 128
 
 
 @dataclass(eq=False)
@@ -25,19 +25,25 @@ class GameNetwork(SharedNetwork):
     states, and some each class.
     """
 
+    @classmethod
+    def usual_width(cls, classes: int) -> int:
+        """It has an output for each class."""
+        width = super().usual_width(classes)
+        return max(width, min(2 * width, WIDEST)) if classes > 4 else width
+
     def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:
         model, seen = self.model, self.seen(dense, t, m, dtype)
-        final = final_values(model, m.astype(float)).astype(dtype) * self.terminal
+        final = final_values(model, m.astype(float)).astype(dtype) * float(self.terminal)
         count = max(WAVES, self.shared_modes)
         waves = waves_in_mass(
-            count, m.astype(dtype), *(x.astype(dtype) for x in (self.even, self.top))
+            count, m.astype(dtype), self.even.astype(dtype), self.top.astype(dtype)
         )
         waves *= (1 + np.arange(count, dtype=dtype)[:, None] / 2) ** -1.5
         decays = seen.decays[:, None] * final[None]
         apart = decays - decays.mean(axis=1, keepdims=True)
         common = jnp.vstack([0.3 * decays, apart, apart[:1] * waves[1:3], self.scale * waves])
         whole = jnp.concatenate([jnp.zeros(0, dtype), *seen.extras])
-        own = jnp.vstack([waves[: max(OWN, self.own_modes)], jnp.outer(whole, waves[0])])
+        own = jnp.vstack([waves[: max(OWN_MODES, self.own_modes)], jnp.outer(whole, waves[0])])
         coefficients = dense("out", seen.hidden, len(common) + len(own) * self.count)
         shared, by_class = jnp.split(coefficients, [len(common)])
         classes = slice(None) if self.count == model.size else np.array(self.classes)

@@ -1,6 +1,5 @@
 """Rollouts of a game, and what is fitted along them: U, and its rate along the flow."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,16 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfcp_compiler.dgm.losses import RolloutLoss
+from mfcp_compiler.dgm.losses import VALUE_WEIGHT, RolloutLoss
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.rollouts import LARGEST_ERROR, Nodes, Roller, Visit
 from mfcp_compiler.equations import master
 from mfcp_compiler.equations.rows import Row
 from mfcp_compiler.model.candidates import choose
 
-NEWTON = float(os.environ.get("NEWTON", 1))
-VW = float(os.environ.get("VW", 100))
-VR = float(os.environ.get("VR", 0.5))
+PRICE_WEIGHT = 100.0
+"""Of the squared errors in the differences of U. They are the prices, so no slope need be exact."""
 
 
 class _Correction(NamedTuple):
@@ -30,7 +28,7 @@ class _Correction(NamedTuple):
 
 @dataclass(frozen=True)
 class GameRoller(Roller):
-    """In its nodes `costate` is U, `cost` is -dU/dt, and `value` and `gap` are sizes over states."""
+    """In its nodes `costate` is U and `cost` is -dU/dt. `value` and `gap` are mean sizes."""
 
     def blank(self, last: Visit) -> _Correction:
         return _Correction(0 * last.m, 0 * last.m)
@@ -56,47 +54,62 @@ class GameRoller(Roller):
 
 
 class GameTargets(NamedTuple):
-    """All but t are (d,). The weights make each error a relative error in U."""
+    """The weights make each error a relative error in U."""
 
     t: Any
     m: Any
-    values: Any
+    values: Any  # (d,), like all that follow but the last
     drift: Any
     outlay: Any
-    value_weights: Any
+    price_weights: Any
     outlay_weights: Any
+    level_weight: Any
 
 
 @dataclass(frozen=True)
 class GameLoss(RolloutLoss):
-    shares = (0.4, 1)
+    """The level of U, which is its mean over the states, counts apart from its differences."""
 
     def no_targets(self, dtype: Any) -> GameTargets:
-        return GameTargets(np.zeros(0), *[np.zeros((0, self.model.size), dtype)] * 6)
+        each = [np.zeros((0, self.model.size), dtype)] * 6
+        return GameTargets._make([np.zeros(0), *each, np.zeros(0, dtype)])
 
     def weigh(self, typical: Array, node: Nodes) -> GameTargets:
         least, most = typical.astype(node.m.dtype)
-        size = jnp.minimum(jnp.abs(node.costate) + least, most)
-        pace = jnp.abs(node.cost) + size / self.span(node.t).astype(size.dtype)
-        return GameTargets(node.t, node.m, node.costate, node.drift, node.cost, 1 / size, 1 / pace)
+        sizes = jnp.minimum(jnp.abs(node.costate) + least, most)
+        pace = jnp.abs(node.cost) + sizes / self.span(node.t).astype(sizes.dtype)
+        level = self.level_weight(node.value + least, jnp.minimum(node.value + least, most))
+        weights = self._of_players(1 / sizes), self._of_players(1 / pace), level
+        return GameTargets(node.t, node.m, node.costate, node.drift, node.cost, *weights)
 
     def rows(self, phi: ValueFunction, batch: GameTargets, key: Array) -> list[Row]:
         """One row for each node: a random blend of its states."""
-        signs = jax.random.normal(key, batch.m.shape)
-        signs /= jnp.linalg.norm(signs[:, : self.model.players], axis=1, keepdims=True)
-        cut = len(batch.t) - int(VR * len(batch.t))
+        signs = jax.random.normal(key, batch.m.shape) / self.model.players**0.5
+        cut = len(batch.t) // 2
         a, b = (jax.tree.map(lambda x, k=k: x[k], batch) for k in (slice(cut), slice(cut, None)))
-        weights = jnp.sqrt(a.outlay_weights * self.span(a.t)[:, None] * a.value_weights)
+        weights = jnp.sqrt(a.outlay_weights * self.span(a.t)[:, None] * a.price_weights)
+        level = (b.level_weight * signs[cut:, 0])[:, None]
+        blend = (
+            jax.vmap(self._apart)(signs[cut:] * b.price_weights) + level / self.model.players**0.5
+        )
         return [
             master.outlay_row(a.t, a.m, a.drift, a.outlay, signs[:cut] * weights),
-            master.values_row(b.t, b.m, b.values, signs[cut:] * b.value_weights),
+            master.values_row(b.t, b.m, b.values, blend),
         ]
 
     def squares(self, phi: ValueFunction, node: GameTargets) -> Array:
-        direction = jnp.ones_like(node.t), node.drift
-        values, change = jax.jvp(phi.output, (node.t, node.m), direction)
-        errors = (
-            (change + node.outlay) * node.outlay_weights,
-            (values - node.values) * node.value_weights,
+        values, change = jax.jvp(phi.output, (node.t, node.m), (jnp.ones_like(node.t), node.drift))
+        errors, players = values - node.values, self.model.players
+        return jnp.stack(
+            [
+                jnp.sum(((change + node.outlay) * node.outlay_weights) ** 2) / players,
+                VALUE_WEIGHT * (errors[:players].mean() * node.level_weight) ** 2,
+                PRICE_WEIGHT * jnp.sum((self._apart(errors) * node.price_weights) ** 2) / players,
+            ]
         )
-        return jnp.mean(jnp.stack(errors) ** 2, axis=1) * np.array([1, VW], values.dtype)
+
+    def _of_players(self, x: Array) -> Array:
+        return jnp.where(np.arange(self.model.size) < self.model.players, x, 0)
+
+    def _apart(self, x: Array) -> Array:
+        return x - x[: self.model.players].mean()

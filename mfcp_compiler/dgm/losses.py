@@ -71,6 +71,11 @@ class RolloutLoss:
         one, each = np.zeros(0, dtype), np.zeros((0, self.model.size), dtype)
         return Targets(np.zeros(0), each, one, each, each, one, one, one, each)
 
+    def level_weight(self, whole: Array, size: Array) -> Array:
+        """Of the cost to come, of which `size` is the part that is more than a level."""
+        spanned = min(1, REACH / (self.scales.fastest * self.model.end))
+        return jnp.maximum(size / whole, spanned**2) / whole
+
     def steepest(self, node: Nodes) -> Array:
         """The size of the prices."""
         return jnp.abs(self.model.state_space.centred(node.costate, node.m)).max()
@@ -89,7 +94,7 @@ class RolloutLoss:
         grows from a trace, it is the slope in the logarithm of that set's mass that counts.
         """
         model, scales = self.model, self.scales
-        space, dtype, fastest = model.state_space, node.m.dtype, scales.fastest
+        space, dtype = model.state_space, node.m.dtype
         whole = jnp.abs(node.value) + typical[0].astype(dtype)
         size = jnp.minimum(whole, typical[1].astype(dtype))
         span = self.span(node.t).astype(dtype)
@@ -100,7 +105,7 @@ class RolloutLoss:
         if scales.growing:
             sets = np.array([np.isin(range(model.size), x) for x in scales.growing], dtype)
             steepness += (TRACE / (sets @ node.m + 1e-15)) ** 2 @ sets
-        level = jnp.maximum(size / whole, min(1, REACH / (fastest * model.end)) ** 2) / whole
+        level = self.level_weight(whole, size)
         weights = level, node.resolved**2 / pace, masses / steepness / (level * size) ** 2
         return Targets(node.t, node.m, node.value, costate, node.drift, node.cost, *weights)
 

@@ -100,7 +100,7 @@ class SharedNetwork:
         )
         return cls(
             model,
-            width=width or _width(count),
+            width=width or cls.usual_width(count),
             depth=DEPTH,
             fastest=scales.fastest,
             scale=scales.value,
@@ -116,6 +116,14 @@ class SharedNetwork:
             outlook=signals.outlook(),
             kinks=model.kink_planes,
             cones=model.cone_maps,
+        )
+
+    @classmethod
+    def usual_width(cls, classes: int) -> int:
+        """Many classes make each unit dear, and a processor then gains more from steps."""
+        sixteens = max(2, 1.5 + 1.1 * np.log(classes))
+        return 16 * round(
+            2 * sixteens if on_accelerator() else min(sixteens, max(4, 500 / classes))
         )
 
     def __post_init__(self) -> None:
@@ -215,12 +223,6 @@ class SharedNetwork:
 
 def _swish(h: Array, sharpness: Array) -> Array:
     return h * jax.nn.sigmoid(sharpness * h)
-
-
-def _width(classes: int) -> int:
-    """Many classes make each unit dear, and a processor then gains more from steps than units."""
-    sixteens = max(2, 1.5 + 1.1 * np.log(classes))
-    return 16 * round(2 * sixteens if on_accelerator() else min(sixteens, max(4, 500 / classes)))
 
 
 def _modes(alike: int) -> int:

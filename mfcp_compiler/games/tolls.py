@@ -7,15 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfcp_compiler.games.exploitability import Strategy, outcome_of
+from mfcp_compiler.games.exploitability import Outcome, Strategy, outcome_of
 from mfcp_compiler.games.mixing import Mixture
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.columns import Columns
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.result import Plan
 
-_LONGEST = 1 / 256
-"""Between two listed times, as a share of the whole."""
+_CELLS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +37,21 @@ class Tolls:
 
 
 def tolls_for(model: Model, plan: Plan) -> Tolls:
-    start, whole = plan.times[0], Mixture.of_all(model)
-    nodes = np.union1d(plan.times, mesh.graded(model, start, round(0.5 / _LONGEST)))
+    found = replayed_finely(model, plan, tolled=True)
+    return Tolls(model.states, found.times, found.tolls, found.final_tolls, found.exploitability)
+
+
+def replayed_finely(model: Model, plan: Plan, tolled: bool = False) -> Outcome:
+    """A plan lists its flow only where its controls change, and holds them in between."""
+    whole, nodes = (
+        Mixture.of_all(model),
+        np.union1d(plan.times, mesh.graded(model, plan.times[0], _CELLS)),
+    )
     nodes = nodes[np.append(np.diff(nodes) > 1e-12 * model.end, True)]
     if len(nodes) < 2:
         nodes, controls = nodes.repeat(2), whole.base[None]
     else:
-        controls = plan.controls_at(mesh.middles(nodes))
-    strategy = Strategy.held(whole, nodes, whole.unknowns(controls))
-    found = outcome_of(model, plan.laws[0], strategy, 2, tolled=True)
-    return Tolls(model.states, found.times, found.tolls, found.final_tolls, found.exploitability)
+        controls = mesh.sloped(plan.times, plan.controls, mesh.middles(nodes))
+    return outcome_of(
+        model, plan.laws[0], Strategy.held(whole, nodes, whole.unknowns(controls)), 2, tolled
+    )

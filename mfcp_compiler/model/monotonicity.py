@@ -52,7 +52,7 @@ def monotonicity(model: Model, pairs: int = 64, seed: int = 0) -> Monotonicity:
     other[pairs // 2 :] = (one + _NEAR * (other - one))[pairs // 2 :]
     if model.size <= _MOST_SEARCHED:
         for k in range(pairs - 1, pairs // 2, -max(1, pairs // 16))[:8]:
-            other[k] = _most_falling(model, t[k], one[k], rng.integers(2))
+            other[k] = _most_falling(model, t[k], one[k], int(rng.integers(2)))
     rows = int(np.clip(2**16 // model.entries, 1, 64))
     bounds = np.array([model.control_set.sample(x) for x in (0, 1)])
     scatter = rng.uniform(0.5, 1, (2, model.lower.size))

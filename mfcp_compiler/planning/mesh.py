@@ -54,6 +54,16 @@ def transferred(nodes: np.ndarray, controls: np.ndarray, new: np.ndarray) -> np.
     return controls[left] + share * (controls[left + 1] - controls[left])
 
 
+def sloped(nodes: np.ndarray, controls: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Held controls at these times, tilted by the lesser slope to a neighbour. A switch stays."""
+    flat, centres = controls.reshape(len(controls), -1), middles(nodes)
+    slopes = np.pad(np.diff(flat, axis=0) / np.diff(centres)[:, None], [(1, 1), (0, 0)])
+    lesser = np.median([slopes[:-1], slopes[1:], 0 * flat], axis=0)
+    k = (nodes.searchsorted(times, "right") - 1).clip(0, len(flat) - 1)
+    tilted = flat[k] + lesser[k] * (times.clip(max=nodes[-1]) - centres[k])[:, None]
+    return tilted.reshape(len(times), *controls.shape[1:])
+
+
 def _with_jumps(model: Model, nodes: np.ndarray) -> np.ndarray:
     """A short span between two of them is cut up too, so that it is refined with the rest."""
     ends = model.timeline.nodes(nodes[0])

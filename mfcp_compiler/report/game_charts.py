@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
+from mfcp_compiler.games.tolls import replayed_finely
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import in_batches
 from mfcp_compiler.model.columns import point_columns, value_columns
@@ -37,12 +38,12 @@ Series = tuple[np.ndarray, np.ndarray]
 
 
 def anarchy_chart(model: Model, found: Anarchy) -> Chart:
-    flows = {"equilibrium": found.equilibria[0], "planner": found.optimum}
+    flows: dict = {"equilibrium": found.equilibria[0], "planner": found.optimum}
     families = state_families(model.states)
     families = families if len(families) > 1 else {x: [k] for k, x in enumerate(model.states)}
-    masses = [
+    masses: list = [
         (x.times, np.column_stack([x.laws[:, k].sum(axis=1) for k in families.values()]))
-        for x in flows.values()
+        for x in (found.equilibria[0], replayed_finely(model, found.optimum))
     ]
     drawn: dict[str, tuple] = {"Law": (list(families), masses, list(flows))}
     if model.control_labels and len(found.optimum.controls):
@@ -56,7 +57,7 @@ def anarchy_chart(model: Model, found: Anarchy) -> Chart:
     for axes, (title, lines) in zip(grid.flat, drawn.items(), strict=True):
         _draw(axes, time, title, *lines)
     caption = (
-        f"Selfish agents pay {found.social_cost:.6g}, and the planner's flow {found.optimal_cost:.6g}."
+        f"Selfish agents pay {found.social_cost:.6g}, and a planner {found.optimal_cost:.6g}."
         + f" This is the cheapest of {len(found.equilibria)} equilibria."
         * (len(found.equilibria) > 1)
     )

@@ -1,5 +1,7 @@
 """Figures against a parameter: sensitivities, a sweep, and a run that varies it."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -96,7 +98,7 @@ def _draw_columns(
     """Against the one parameter that moves, or else row by row. The first line is the main one."""
     scenarios, rows = sweep.scenarios, np.array(sorted(sweep.rows), int)
     x = rows + 1 if along is None else scenarios.values[rows, along]
-    order, columns, keys = np.argsort(x, kind="stable"), sweep.columns(), {}
+    order, columns, keys = np.argsort(x, kind="stable"), sweep.columns(), dict[str, Any]()
     style: dict = {"marker": "o" * (len(rows) <= 30 or along is None), "ms": 3}
     style |= {"ls": ""} if along is None else {}
     for (name, column), colour in zip(lines.items(), ("k", *COLOURS), strict=False):

@@ -24,7 +24,7 @@ def paid_from(model: Model, learned: Learned, t: float, point: np.ndarray) -> tu
     return flow.cost, f"'{name}' by {violation:.2g} of its bound" * (not violation <= KEPT)
 
 
-def feasible(best: Plan) -> Plan:
+def feasible(best: Any) -> Any:
     if not best.feasible:
         raise Infeasible(f"V has no value at this start: {best.reason}.")
     return best

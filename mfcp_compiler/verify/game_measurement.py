@@ -123,6 +123,13 @@ def _judged(
     errors, typical = _errors(trials.told, true, sampled)
     known, t = (np.arange(len(m)) < sampled) & (weight > 0), trials.t
     worst = np.where(weight > 0, np.abs(errors).max(axis=1), 0)
+    # Every start has a gap to the best reply. The solved ones tell what error a gap stands for.
+    gaps = np.mean(_errors(trials.told, trials.replies, sampled)[0][:sampled] ** 2, axis=1)
+    ratio = (
+        weight[known]
+        @ np.mean(errors[known] ** 2, axis=1)
+        / (weight[known] @ gaps[known[:sampled]] + 1e-300)
+    )
     laws = np.array([flow.laws[0] for flow in trials.own])
     sizes = np.maximum(np.abs((laws * true).sum(axis=1)), typical * laws.sum(axis=1))[:sampled]
     gains, resting = (
@@ -138,9 +145,7 @@ def _judged(
         at_initial(trials.model, t, m),
     )
     return Verdict(
-        value_error=finite(
-            np.sqrt(np.average(np.mean(errors[known] ** 2, 1), weights=weight[known]))
-        ),
+        value_error=finite(np.sqrt(ratio * np.mean(gaps))),
         worst_error=finite(worst.max()),
         regret=exploitability,
         regret_share=finite(lost / saving) if saving > NOISE * sizes.mean() else None,

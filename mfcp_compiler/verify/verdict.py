@@ -121,7 +121,7 @@ class Verdict:
                 f"These are relative to |{words.value}|, or to {self.scale:.3g} where that is more."
             )
         if self.several:
-            basis += f" From {self.several} there are several equilibria: U is judged against the nearest."
+            basis += f" From {self.several} there are several equilibria, and the nearest counts."
         if self.left_out:
             basis += f" From {self.left_out} more, no flow is known to keep the constraints."
         return "\n".join([*lines, outcome, basis])

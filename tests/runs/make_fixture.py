@@ -58,6 +58,7 @@ KINDS = {
         SMALL | {"method": "poster", "batch": 32, "network": "gated", "optimiser": "adam"},
     ),
     "varied": (compiled("contact_rate"), SMALL | {"vary": {"R_0": [1.5, 2.5], "r_I": [10, 50]}}),
+    "game": (compiled("crowd_game"), SMALL | {"game": True}),
     "open": (compiled("dengue"), SMALL),
     "unfinished": (SERIES, SMALL | {"batch": 32, "optimiser": "soap", "on_progress": interrupt}),
 }

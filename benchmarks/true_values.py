@@ -12,7 +12,7 @@ from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.tables.points import read_reference
 
 REFERENCES = Path(__file__).parents[1] / "tests" / "references"
-TABLES = sorted(path.stem for path in REFERENCES.glob("*.csv"))
+TABLES = sorted(path.stem for path in REFERENCES.glob("*.csv") if "U[" not in path.read_text())
 
 
 def problem_of(table: str) -> tuple[str, dict[str, int]]:

@@ -1,4 +1,4 @@
-"""Every example runs, and so does every command that the README and the tutorial show."""
+"""Every example runs, and so does every command that the README and the guides show."""
 
 import re
 import runpy
@@ -40,7 +40,9 @@ def test_an_example_runs(path, capsys):
     assert not re.search(r"\bnan\b", printed)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", pytest.param("docs/games.md", marks=pytest.mark.slow)]
+)
 def test_the_commands_of_a_page_run(page):
     """A block of TOML or CSV is first saved under the name given on the line before it."""
     for folder in ("problems", "tests/references"):

@@ -10,13 +10,16 @@ from jax import Array
 
 from mfcp_compiler.dgm.losses import VALUE_WEIGHT, RolloutLoss
 from mfcp_compiler.dgm.networks import ValueFunction
-from mfcp_compiler.dgm.rollouts import LARGEST_ERROR, Nodes, Roller, Visit
+from mfcp_compiler.dgm.rollouts import LARGEST_ERROR, Front, Nodes, Restarts, Roller, Visit
+from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.equations import master
 from mfcp_compiler.equations.rows import Row
 from mfcp_compiler.model.candidates import choose
 
 PRICE_WEIGHT = 100.0
 """Of the squared errors in the differences of U. They are the prices, so no slope need be exact."""
+_NODES, _TOLERANCE = 48, 3e-4
+"""Of the rollout that corrects an answer."""
 
 
 class _Correction(NamedTuple):
@@ -51,6 +54,20 @@ class GameRoller(Roller):
         parts = m, age, size, values, gap, now.drift, now.outlay + change, 1 + 0 * t
         nodes = Nodes._make([t, *(x.astype(phi.dtype) for x in parts), here.valid])
         return (visit, _Correction(error, now.residual + change)), nodes
+
+
+def corrected_values(phi: ValueFunction, t: Array, m: Array) -> Array:
+    """U at one point: the network's, plus its correction along a short rollout from there.
+
+    Most of a network's error lies in the differences between states. An agent forgets those within
+    a few jumps, so the rollout need not reach T.
+    """
+    network: Any = phi.network
+    scales = Scales(network.fastest, network.scale, network.terminal, network.ends[:-1], [])
+    t = jnp.asarray(0 if network.model.is_endless else t, float)
+    front = Front.at(t, m, 0 * t + _TOLERANCE)
+    again = Restarts(t[None], m[None], front.tolerance[None], np.full(_NODES, np.inf))
+    return GameRoller(network.model, scales, False)(phi, front, again)[1].costate[0]
 
 
 class GameTargets(NamedTuple):

@@ -153,9 +153,6 @@ class ValueFunction:
 class MasterFunction(ValueFunction):
     """A game's. Its output is U, (d,), and its value is the mean of U over the agents."""
 
-    def by_state(self, t: Array, m: Array) -> Array:
-        return self.output(t, m)
-
     def value(self, t: Array, m: Array) -> Array:
         return self.value_and_prices(t, m)[0]
 

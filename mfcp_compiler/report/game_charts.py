@@ -28,7 +28,7 @@ from mfcp_compiler.report.time_axes import TimeAxis
 from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.studies.anarchy import Anarchy, anarchy_of
 from mfcp_compiler.studies.question import Question
-from mfcp_compiler.verify.feedback import follow_learned
+from mfcp_compiler.verify.feedback import follow_learned, values_at
 
 _MOST_LINES = 6
 _STYLES: list[dict[str, Any]] = [{"lw": 1.5}, {"lw": 1.1, "ls": (0, (3, 2))}]
@@ -110,4 +110,4 @@ def _draw(
     legend(axes, keys)
 
 
-_by_state = jax.jit(jax.vmap(lambda network, t, m: network.by_state(t, m), (None, 0, 0)))
+_by_state = jax.jit(jax.vmap(values_at, (None, 0, 0)))

@@ -16,7 +16,8 @@ from mfcp_compiler.runs.solution import Solution
 
 def value_chart(solution: Solution) -> Chart:
     cuts, explanation = sections(solution.region)
-    values = [on_region(solution.region, solution.value, cut.t, cut.m) for cut in cuts]
+    quantity = solution.value if solution.kind == "control" else solution.learned_value
+    values = [on_region(solution.region, quantity, cut.t, cut.m) for cut in cuts]
     scale = colour_scale(values, "viridis")
     if len(cuts) == 1 and cuts[0].across:
         figure, [[left, right]] = panels(1, 2, height=3.1)

@@ -22,8 +22,8 @@ SHORTER = 0.45
 Their rollouts take longer than they are counted for, and their gap seldom falls to the goal.
 """
 FOLLOWED_GOAL = 1e-3
-OF_A_GAME, GAME_GOAL = 0.7, 2e-4
-"""The budget, and the gap at which training ends. A game's verdict takes longer."""
+OF_A_GAME = 0.55
+"""Of an ordinary training. A game's answers are corrected along flows, which gains more."""
 LONGER, VARIED_GOAL = 1.4, 7e-4
 """With varied parameters: a factor on the budget, and the gap at which training ends."""
 
@@ -62,7 +62,7 @@ class Job:
         is_plain = not (len(model.constraints) or model.is_open or model.is_endless)
         trainings = 1 if is_plain or settings.method == "poster" else SHORTER
         if settings.game:
-            trainings, goal = min(trainings, OF_A_GAME), GAME_GOAL
+            trainings, goal = min(trainings, OF_A_GAME), FOLLOWED_GOAL
         if embedding and embedding.varied:
             trainings, goal = LONGER * trainings, max(goal, VARIED_GOAL)
         if self.accept is not None:

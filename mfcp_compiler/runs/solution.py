@@ -40,6 +40,7 @@ from mfcp_compiler.verify.feedback import (
     feedback,
     is_followed,
     trained_on,
+    values_at,
 )
 from mfcp_compiler.verify.verdict import Verdict
 
@@ -133,7 +134,9 @@ class Solution:
         own = self.central
         if is_followed(self.network):
             return paid_from(own.model, own.network, 0.0, own.model.initial)[0]
-        return float(own._evaluate(_value, own._points(0.0, None, None, {})))
+        return float(
+            (own.value if self.kind == "game" else own.learned_value)(0.0, own.model.initial)
+        )
 
     def value(
         self, t: ArrayLike, m: Law, left: Left = None, *, polish: bool = False, **parameters: Any
@@ -147,6 +150,9 @@ class Solution:
         if polish:
             plans = self._each(polished, at)
             return feasible(plans[0]).cost if at.is_single else cost_and_error(plans)[0]
+        if self.kind == "game":
+            mean = (self._evaluate(_values, at) * at.points).sum(axis=-1)
+            return mean[0] if at.is_single else mean
         if not self._may_break:
             return self._evaluate(_value, at)
         self.region.require(at.t, at.points)
@@ -156,6 +162,10 @@ class Solution:
         told = paid if is_followed(self.network) else self._evaluate(_value, at)
         values = np.where(np.array(broken, bool), np.nan, told)
         return values[0] if at.is_single else values
+
+    def learned_value(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> Any:
+        """The network's own value. It follows no flow, so it is quick where `value` is not."""
+        return self._evaluate(_value, self._points(t, m, left, parameters))
 
     def values(self, t: ArrayLike, m: Law, **parameters: Any) -> np.ndarray:
         """A game's U, (d,) or (n, d). `value` is its mean over the agents."""
@@ -333,8 +343,8 @@ def _value(model: Model, network: Learned, t: Array, m: Array) -> Array:
     return network.value(t, m)
 
 
-def _values(model: Model, network: Any, t: Array, m: Array) -> Array:
-    return network.by_state(t, m)
+def _values(model: Model, network: Learned, t: Array, m: Array) -> Array:
+    return values_at(network, t, m)
 
 
 def _gradient(model: Model, network: Learned, t: Array, m: Array) -> Array:

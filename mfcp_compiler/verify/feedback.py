@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from mfcp_compiler.dgm import ValueFunction
+from mfcp_compiler.dgm.game_rollouts import corrected_values
 from mfcp_compiler.dgm.networks import MasterFunction
 from mfcp_compiler.equations.embedding import PENALTY, Embedding
 from mfcp_compiler.flow.follow import Flow, follow
@@ -38,16 +39,13 @@ class Embedded:
     """Of the varied parameters."""
 
     def value(self, t: Array, m: Array) -> Array:
-        return self._own_value(t, self._placed(t, m))
-
-    def by_state(self, t: Array, m: Array) -> Array:
-        return by_state(self, t, self._placed(t, m))
+        return self._own_value(t, self.placed(t, m))
 
     def gradient(self, t: Array, m: Array) -> Array:
         return jax.grad(self.value, 1)(t, jnp.asarray(m, float))[: self.embedding.model.size]
 
     def control(self, t: Array, m: Array) -> Array:
-        return self.phi.control(t, jnp.maximum(self._placed(t, m), 0))
+        return self.phi.control(t, jnp.maximum(self.placed(t, m), 0))
 
     def guessed_dials(self, t: Array, x: Array) -> Array:
         """One dial after another, on a grid that then narrows."""
@@ -65,7 +63,7 @@ class Embedded:
     def _own_value(self, t: Array, x: Array) -> Array:
         return self.embedding.own_value(t, x, self.phi.value(t, x).astype(float))
 
-    def _placed(self, t: Array, m: Array) -> Array:
+    def placed(self, t: Array, m: Array) -> Array:
         embedding, model = self.embedding, self.embedding.model
         x = embedding.embedded(jnp.asarray(m, float), jnp.asarray(self.values, float))
         if len(embedding.dials) and len(m) <= model.size + len(model.allowances):
@@ -85,9 +83,14 @@ def is_game(learned: Learned) -> bool:
     return isinstance(trained_on(learned), MasterFunction)
 
 
+def values_at(learned: Learned, t: Array, m: Array) -> Array:
+    """A game's U at a law of the problem."""
+    return by_state(learned, t, learned.placed(t, m) if isinstance(learned, Embedded) else m)
+
+
 def by_state(learned: Learned, t: Array, x: Array) -> Array:
     """A game's U in the problem's own terms, at a law of the model that was trained on."""
-    values = trained_on(learned).output(t, x)
+    values = corrected_values(trained_on(learned), t, x)
     if not isinstance(learned, Embedded):
         return values
     return values[: learned.embedding.model.size] / learned.embedding.units

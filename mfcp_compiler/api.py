@@ -33,7 +33,7 @@ from mfcp_compiler.tables.budgets import Left
 from mfcp_compiler.tables.points import read_columns, read_left, read_schedule
 from mfcp_compiler.tables.scenarios import Given, grid_of, read_scenarios
 from mfcp_compiler.verify import measurement
-from mfcp_compiler.verify.feedback import follow_learned
+from mfcp_compiler.verify.feedback import feedback, follow_learned
 from mfcp_compiler.verify.verdict import Verdict
 
 
@@ -56,6 +56,8 @@ def verify(
     require_threshold(accept)
     model = solution.model
     if reference is not None:
+        if solution.agents:
+            raise ProblemError("a run of N agents takes no table. `verify` alone measures it.")
         table = Path(reference), model.states, model.horizon, model.is_open
         t, m, values = read_reference(*table, by_state=solution.kind == "game")
         given = read_left(Path(reference), model.constraints.budgets)
@@ -226,6 +228,15 @@ def simulate(
         return _checked(in_another_world(subject, truth, Question(t, initial, left)))
     model = subject.model if isinstance(subject, Solution) else subject
     learned = subject.network if policy is None and isinstance(subject, Solution) else None
+    if isinstance(subject, Solution) and subject.agents:
+        if policy is None and agents not in (None, subject.agents):
+            raise ProblemError(
+                f"this run is of {subject.agents:,} agents, not {agents:,}. Leave --agents out, "
+                "or train for that many."
+            )
+        if agents in (None, subject.agents):
+            options: dict = {"t": t, "replicas": replicas, "seed": seed, "on_progress": on_progress}
+            return _of_own_agents(subject, policy, initial, **options)
     if (policy := learned.control if learned else policy) is None:
         raise ProblemError("give a trained Solution, or a Model and a policy.")
     if isinstance(policy, Plan) and initial is None:
@@ -259,6 +270,17 @@ def simulate(
     else:
         flow = measured(model, follow(model, policy, t, m, patience=32))
     return _checked(flow)
+
+
+def _of_own_agents(
+    solution: Solution, policy: Any, initial: Law | None, t: float, **options: Any
+) -> Simulation:
+    assert solution.agents
+    t, m, _ = start_of(solution.model, t, solution.law_of(initial, round=True))
+    policy = policy.policy if isinstance(policy, Plan) else policy or feedback(solution.network)
+    return simulate_agents(
+        solution.model, policy, solution.agents, initial=m, t=t, learned=solution.network, **options
+    )
 
 
 def _checked(flow: Flow) -> Flow:

@@ -27,6 +27,53 @@ def round_counts(law: np.ndarray, agents: int) -> np.ndarray:
     return counts
 
 
+def nearest_laws(model: Model, agents: int, laws: np.ndarray) -> np.ndarray:
+    """Laws (n, d) that N agents can form, with the conserved counts of the rounded `initial`.
+
+    One that rounding takes out of the domain becomes that `initial`.
+    """
+    space, first = model.state_space, round_counts(model.initial, agents)
+    counts = np.zeros(laws.shape)
+    for block in range(len(space.masses)):
+        members = space.component == block
+        total, masses = first[members].sum(), laws[:, members] + 1e-300
+        shares = total * masses / masses.sum(axis=1, keepdims=True)
+        whole = np.floor(shares)
+        ranks = np.argsort(-np.round(shares - whole, 9), kind="stable").argsort()
+        counts[:, members] = whole + (ranks < total - whole.sum(axis=1, keepdims=True))
+    strays = space.in_domain(laws) & ~space.in_domain(counts / agents)
+    return np.where(strays[:, None], first[None], counts) / agents
+
+
+def counted_laws(model: Model, agents: int, given: np.ndarray, rounds: bool) -> np.ndarray:
+    """Laws, (d,) or (n, d), from counts or from laws that are multiples of 1 / N."""
+    rows = np.atleast_2d(given)
+    totals = rows.sum(axis=1, keepdims=True)
+    counts = rows * np.where(np.abs(totals - 1) < 1e-3, agents, 1)
+    for k in np.flatnonzero((np.abs(totals - 1) >= 1e-3) & (np.abs(totals - agents) > 1e-6)):
+        raise ProblemError(
+            f"{_which(k, rows)} adds up to {totals[k, 0]:g}. Give a law, which adds up to 1, or "
+            f"the counts of this run's {agents:,} agents."
+        )
+    for k in np.flatnonzero(
+        (np.abs(counts - counts.round()) > min(0.01, 1e-3 * agents)).any(axis=1) & (not rounds)
+    ):
+        nearest = ",".join(map(str, round_counts(rows[k], agents)[:12])) + ",..." * (
+            model.size > 12
+        )
+        raise ProblemError(
+            f"{_which(k, rows)} is no multiple of 1/{agents}. Give counts, such as {nearest}, or "
+            "pass --round (round=True) to take the nearest."
+        )
+    if rounds:
+        counts = np.array([round_counts(row, agents) for row in rows])
+    return counts.round().reshape(given.shape) / agents
+
+
+def _which(k: int | np.integer, rows: np.ndarray) -> str:
+    return f"point {k + 1}" if len(rows) > 1 else "this law"
+
+
 def require_agents(model: Model) -> None:
     """N agents keep shared resources. Their number is fixed, and their flow is random."""
     if model.is_open:

@@ -25,7 +25,7 @@ MOST_WORK = 10**10
 
 @dataclass(frozen=True)
 class Lattice:
-    counts: np.ndarray  # (L, d); the start comes first
+    counts: np.ndarray  # (L, d); the distinct starts come first
     neighbours: np.ndarray  # (L, E): the row that each jump leads to; its own if it cannot happen
 
 
@@ -57,13 +57,14 @@ def require_fit(model: Model, start: np.ndarray) -> None:
         )
 
 
-def reachable(model: Model, start: np.ndarray, t: float) -> Lattice:
+def reachable(model: Model, starts: np.ndarray, t: float) -> Lattice:
     """Search breadth first, along the jumps that some control makes possible at some time."""
-    require_fit(model, start)
+    for start in (starts := np.atleast_2d(starts)):
+        require_fit(model, start)
     batch = int(np.clip(2**12 // max(len(model.graph.source), 1), 1, 256))
     possible = _possible_jumps(model, t, batch)
-    rows = {start.tobytes(): 0}
-    queue, neighbours, done = [start.tobytes()], [], 0
+    queue, neighbours, done = list(dict.fromkeys(map(np.ndarray.tobytes, starts))), [], 0
+    rows = {key: row for row, key in enumerate(queue)}
     while done < len(queue):
         counts = _unpack(queue[done : done + batch], model.size)
         opened = possible(counts)

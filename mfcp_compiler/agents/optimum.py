@@ -84,14 +84,25 @@ def solve_agents(
 ) -> Optimum:
     """The least expected cost per head of N agents who all see the counts."""
     t, start = rounded_start(model, agents, initial, t)
-    lattice = reachable(model, start, t)
-    values = np.asarray(jax.jit(jax.vmap(model.terminal_cost))(lattice.counts / agents))
+    [cost], size = values_at(model, np.array([t]), start[None], _TOLERANCE)
+    return Optimum(agents, start, float(cost), size)
+
+
+def values_at(
+    model: Model, t: np.ndarray, counts: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, int]:
+    """V^N at the times (n,) and counts (n, d), and the size of the lattice that they reach."""
+    lattice = reachable(model, counts, t.min())
+    values = np.asarray(jax.jit(jax.vmap(model.terminal_cost))(lattice.counts / counts[0].sum()))
     _require_finite(model, lattice, model.end, values)
     slope = _slope(model, lattice)
-    scale = _scale(model, t, slope, values)
-    for end, begin in pairwise(model.timeline.nodes(t)[::-1]):
-        values = _sweep(slope, values, begin, end, scale, longest=model.end / 128)
-    return Optimum(agents, start, float(values[0]), len(values))
+    scale = _scale(model, t.min(), slope, values)
+    rows = (lattice.counts[None, : len(t)] == counts[:, None]).all(axis=2).argmax(axis=1)
+    found = values[rows]
+    for end, begin in pairwise(np.union1d(model.timeline.nodes(t.min()), t)[::-1]):
+        values = _sweep(slope, values, begin, end, scale, tolerance, longest=model.end / 128)
+        found = np.where(t == begin, values[rows], found)
+    return found, len(values)
 
 
 def compare_agents(
@@ -164,7 +175,13 @@ def _scale(model: Model, t: float, slope: Slope, terminal: np.ndarray) -> float:
 
 
 def _sweep(
-    slope: Slope, values: np.ndarray, begin: float, end: float, scale: float, longest: float
+    slope: Slope,
+    values: np.ndarray,
+    begin: float,
+    end: float,
+    scale: float,
+    tolerance: float,
+    longest: float,
 ) -> np.ndarray:
     """Carry V back from `end` to `begin`."""
     before_jump = np.nextafter(end, begin)
@@ -174,8 +191,8 @@ def _sweep(
         values,
         begin,
         max_step=longest,
-        rtol=_TOLERANCE,
-        atol=_TOLERANCE * scale,
+        rtol=tolerance,
+        atol=tolerance * scale,
     )
     while solver.status == "running":
         failure = solver.step()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,8 @@ from mfcp_compiler.model.columns import Columns, Tabular, point_columns
 
 _RECORDED = 129
 _CAUTIONS = (1, 4, 16, 64)
+_STEADIED = 24
+"""Replicas, where the martingale is taken out."""
 _MOST_ENTRIES = 2 * 10**7
 
 
@@ -31,6 +34,8 @@ class Simulation(Tabular):
     paths: np.ndarray  # (R, K, d), each replica's law at those times
     paid: dict[str, np.ndarray]
     """The running terms and "terminal", per head and discounted to the start, each (R,)."""
+    steadied: np.ndarray | None = None
+    """Each replica's cost less the martingale of a learned V^N, (R,). Its mean is the same."""
     model: Model | None = field(default=None, repr=False, kw_only=True)
 
     @property
@@ -51,15 +56,25 @@ class Simulation(Tabular):
 
     @property
     def terms(self) -> dict[str, float]:
-        return {name: float(paid.mean()) for name, paid in self.paid.items()}
+        terms = {name: float(paid.mean()) for name, paid in self.paid.items()}
+        noise = (
+            {}
+            if self.steadied is None
+            else {"less the martingale": self.cost - float(self.costs.mean())}
+        )
+        return terms | noise
+
+    @property
+    def estimates(self) -> np.ndarray:
+        return self.costs if self.steadied is None else self.steadied
 
     @property
     def cost(self) -> float:
-        return float(self.costs.mean())
+        return float(self.estimates.mean())
 
     @property
     def standard_error(self) -> float:
-        return float(self.costs.std(ddof=1) / np.sqrt(self.replicas))
+        return float(self.estimates.std(ddof=1) / np.sqrt(self.replicas))
 
     def _columns(self, model: Model) -> Columns:
         """The mean law over the replicas, and its standard deviation among them."""
@@ -77,25 +92,42 @@ def simulate_agents(
     t: float = 0.0,
     replicas: int | None = None,
     seed: int = 0,
+    learned: Any = None,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Simulation:
-    """Simulate N agents who all apply `policy` to their own empirical law."""
+    """Simulate N agents who all apply `policy` to their own empirical law.
+
+    `learned` is a pytree with the `value` and the `residual` of V^N. With it, the cost is that
+    value plus the integral of the residual, by Dynkin's formula.
+    """
     t, start = rounded_start(model, agents, initial, t)
-    starts = np.tile(start, (_checked_replicas(model, agents, replicas), 1))
+    starts = np.tile(
+        start,
+        (
+            _checked_replicas(
+                model, agents, _STEADIED if learned and replicas is None else replicas
+            ),
+            1,
+        ),
+    )
     # Recorded times crowd towards the start, where a stiff flow does most of its moving.
     grid = t + (model.end - t) * np.linspace(0, 1, _RECORDED)[:-1] ** 2
     stops = np.union1d(grid, model.timeline.nodes(t))
     rng = np.random.default_rng(seed)
     paths = _run(
-        partial(Replicas, model, _evaluator(model, policy), starts, stops, rng), on_progress
+        partial(Replicas, model, _evaluator(model, policy, learned), starts, stops, rng),
+        on_progress,
     )
     terminal = np.asarray(_terminal_costs(model, paths.laws[:, -1]))
     if not np.isfinite(terminal).all():
         where = place(model, model.end, paths.counts[np.isfinite(terminal).argmin()])
         raise ProblemError(f"the terminal cost is not finite at {where}.")
-    paid = dict(zip(model.term_names[:-1], paths.costs.T, strict=True))
+    paid = dict(zip(model.term_names[:-1], paths.costs.T, strict=False))
     paid["terminal"] = model.fading(model.end - t) * terminal
-    return Simulation(model.states, start, stops, paths.laws, paid, model=model)
+    steadied = (
+        None if learned is None else float(learned.value(t, start / agents)) + paths.costs[:, -1]
+    )
+    return Simulation(model.states, start, stops, paths.laws, paid, steadied, model=model)
 
 
 def _checked_replicas(model: Model, agents: int, replicas: int | None) -> int:
@@ -125,21 +157,25 @@ def _run(begin: Callable[[int], Replicas], on_progress: Callable[[float], None])
     return paths
 
 
-def _evaluator(model: Model, policy: Policy) -> Evaluate:
+def _evaluator(model: Model, policy: Policy, learned: Any) -> Evaluate:
     policy = policy if isinstance(policy, Partial) else Partial(policy)
 
     def evaluate(t: np.ndarray, counts: np.ndarray) -> Sample:
-        return Sample(*map(np.asarray, _evaluate(model, policy, t, counts)))
+        return Sample(*map(np.asarray, _evaluate(model, policy, learned, t, counts)))
 
     return evaluate
 
 
 @partial(jax.jit, static_argnums=0)
-def _evaluate(model: Model, policy: Partial, t: Array, counts: Array) -> tuple[Array, Array, Array]:
+def _evaluate(
+    model: Model, policy: Partial, learned: Any, t: Array, counts: Array
+) -> tuple[Array, Array, Array]:
     def at(t: Array, n: Array) -> tuple[Array, Array, Array]:
         m = n / n.sum()
         u, outside = admissible(policy(t, m), jnp.asarray(model.lower), jnp.asarray(model.upper))
-        return intensities(model, t, n, u), model.field(t, m, u).listed_terms, outside > 0
+        terms = model.field(t, m, u).listed_terms
+        terms = terms if learned is None else jnp.append(terms, learned.residual(t, m, u))
+        return intensities(model, t, n, u), terms, outside > 0
 
     return jax.vmap(jax.vmap(at))(t, counts.astype(float))
 

@@ -49,7 +49,8 @@ def simulate(
         ),
     ] = None,
     agents: Annotated[
-        int | None, Option(metavar="N", help="Simulate N agents. [default: the mean-field flow]")
+        int | None,
+        Option(metavar="N", help="Simulate N agents. [default: the run's N, or the flow]"),
     ] = None,
     replicas: Annotated[
         int | None, Option(metavar="R", help="Simulations to average. [default: chosen from N]")
@@ -82,7 +83,7 @@ def simulate(
         _write_flow(result.model or solution.model, result, csv, plot)
         _show_flow(solution.model, result, as_json)
     else:
-        flow = mfcp.simulate(solution, t=t, initial=result.law)
+        flow = mfcp.simulate(solution.mean_field, t=t, initial=result.law)
         assert isinstance(flow, Flow)
         _note_empty(solution.model, result, initial)
         _write_simulation(result, flow, csv, plot)
@@ -120,7 +121,7 @@ def agents(
 def _note_empty(model: "mfcp.Model", result: "Simulation", initial: str | None) -> None:
     from mfcp_compiler.tables import checked_laws
 
-    law = checked_laws(model.initial if initial is None else initial, model.states)
+    law = checked_laws(model.initial if initial is None else initial, model.states, True)
     if lost := [x for x, m, n in zip(model.states, law, result.counts, strict=True) if m and not n]:
         names = ", ".join(lost[:8]) + ", ..." * (len(lost) > 8)
         note(f"Warning: {result.agents} agents are too few for any of them to start in {names}.")

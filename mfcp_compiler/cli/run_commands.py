@@ -25,7 +25,9 @@ from mfcp_compiler.cli.printing import entries, note, show
 def evaluate(
     run: Run,
     t: Annotated[float | None, Option("--t", help="The time. [default: 0]")] = None,
-    m: Annotated[str | None, Option("--m", metavar="LAW", help=f"The law: {LAW_HELP}")] = None,
+    m: Annotated[
+        str | None, Option("--m", metavar="LAW", help=f"The law, or N agents' counts: {LAW_HELP}")
+    ] = None,
     left: Left = None,
     values: Values = None,
     points: Annotated[
@@ -38,18 +40,22 @@ def evaluate(
     polish: Annotated[
         bool, Option("--polish", help="Optimise from the feedback, for V to about 1e-6.")
     ] = False,
+    rounds: Annotated[
+        bool, Option("--round", help="For N agents, take the nearest counts.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Give V and the optimal controls at one point, or many."""
     if points and (t, m) != (None, None):
         raise mfcp.ProblemError("give either --points, or --t and --m.")
     if points:
-        _evaluate_file(opened(run), points, left, named_values(values), controls, polish, as_json)
+        _evaluate_file(
+            opened(run), points, left, named_values(values), controls, polish, rounds, as_json
+        )
     else:
         with unless_infeasible(as_json):
-            _evaluate_point(
-                opened(run).at(**named_values(values)), t or 0.0, m, left, polish, as_json
-            )
+            solution = opened(run).at(**named_values(values))
+            _evaluate_point(solution, t or 0.0, solution.law_of(m, rounds), left, polish, as_json)
 
 
 def verify(
@@ -102,6 +108,8 @@ def _evaluate_point(
     model = solution.model
     _, m, remaining = points_of(model, t, law, left)
     data: dict[str, Any] = {"t": t, "m": m}
+    if solution.agents:
+        data["counts"] = (solution.agents * m).round().astype(int)
     if len(remaining):
         data["left"] = dict(zip(model.constraints.budgets, remaining, strict=True))
     if solution.ranges:
@@ -141,6 +149,7 @@ def _evaluate_file(
     values: dict,
     controls: bool,
     polish: bool,
+    rounds: bool,
     as_json: bool,
 ) -> None:
     import numpy as np
@@ -152,7 +161,8 @@ def _evaluate_file(
     from mfcp_compiler.tables.points import read_columns, read_left
 
     model, budgets = solution.model, solution.model.constraints.budgets
-    t, m = read_points(path, model.states, model.horizon, model.is_open)
+    t, m = read_points(path, model.states, model.horizon, model.is_open or bool(solution.agents))
+    m = solution.law_of(m, rounds)
     left = dict(zip(budgets, points_of(model, t, m, given)[2].T, strict=True)) | read_left(
         path, budgets
     )

@@ -28,6 +28,9 @@ def train(
         Option(metavar="NAME=LO:HI", help="Train for a whole range of a parameter. Repeatable."),
     ] = None,
     game: Game = False,
+    agents: Annotated[
+        int | None, Option(metavar="N", help="Solve the problem of N agents.")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run folder. [default: a new one in runs/]")
     ] = None,
@@ -94,7 +97,7 @@ def train(
         _introduce(model, game)
     if overwrite and not out:
         raise mfcp.ProblemError("--overwrite needs --out: the run to replace.")
-    name = Path(source).stem + "-game" * game
+    name = Path(source).stem + "-game" * game + f"-{agents}-agents" * bool(agents)
     named = out or (latest_run(RUNS, name, model) if resume else None)
     folder = named or (fresh_folder(RUNS, name) if writes else RUNS / name)
     replaces = overwrite and holds_run(folder)
@@ -108,6 +111,7 @@ def train(
                 accept=accept,
                 vary=vary,
                 game=game or None,
+                agents=agents,
                 out=folder,
                 resume=resume,
                 overwrite=overwrite,
@@ -188,14 +192,17 @@ def _how_to_go_on(source: str, overrides: list[str] | None, folder: Path, replac
 def _summarise(solution: "mfcp.Solution", folder: Path, as_json: bool) -> None:
     model, last, verdict = solution.central.model, solution.checkpoint, solution.verdict
     assert verdict is not None
-    value = solution.claim_at_initial
+    value, start = (
+        solution.claim_at_initial,
+        solution.law_of(None) if solution.agents else model.initial,
+    )
     data = {name: getattr(last, name) for name in ("steps", "seconds", "loss", "reason")}
     show(
         as_json,
         {"path": str(folder), **data, "value": value, **asdict(verdict)},
         f"{solution.about}. " * (solution.kind != "control")
         + f"Trained for {last.steps} steps in {last.seconds:.1f} s: {last.reason}",
-        f"V(0, m) = {value:.8g} at m = ({entries(model.states, model.initial)})"
+        f"V(0, m) = {value:.8g} at m = ({entries(model.states, start)})"
         + f", {entries(list(solution.ranges), solution.central.chosen({}))}"
         * bool(solution.ranges),
         *[f"Trained region: {solution.region.describe()['summary']}."]

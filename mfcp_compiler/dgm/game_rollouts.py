@@ -11,7 +11,6 @@ from jax import Array
 from mfcp_compiler.dgm.losses import VALUE_WEIGHT, RolloutLoss
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.rollouts import LARGEST_ERROR, Front, Nodes, Restarts, Roller, Visit
-from mfcp_compiler.dgm.scales import Scales
 from mfcp_compiler.equations import master
 from mfcp_compiler.equations.rows import Row
 from mfcp_compiler.model.candidates import choose
@@ -63,11 +62,10 @@ def corrected_values(phi: ValueFunction, t: Array, m: Array) -> Array:
     a few jumps, so the rollout need not reach T.
     """
     network: Any = phi.network
-    scales = Scales(network.fastest, network.scale, network.terminal, network.ends[:-1], [])
-    t = jnp.asarray(0 if network.model.is_endless else t, float)
+    t = phi.clock(t)
     front = Front.at(t, m, 0 * t + _TOLERANCE)
     again = Restarts(t[None], m[None], front.tolerance[None], np.full(_NODES, np.inf))
-    return GameRoller(network.model, scales, False)(phi, front, again)[1].costate[0]
+    return GameRoller(network.model, network.scales, False)(phi, front, again)[1].costate[0]
 
 
 class GameTargets(NamedTuple):
@@ -91,7 +89,7 @@ class GameLoss(RolloutLoss):
         each = [np.zeros((0, self.model.size), dtype)] * 6
         return GameTargets._make([np.zeros(0), *each, np.zeros(0, dtype)])
 
-    def weigh(self, typical: Array, node: Nodes) -> GameTargets:
+    def weigh(self, phi: ValueFunction, typical: Array, node: Nodes) -> GameTargets:
         least, most = typical.astype(node.m.dtype)
         sizes = jnp.minimum(jnp.abs(node.costate) + least, most)
         pace = jnp.abs(node.cost) + sizes / self.span(node.t).astype(sizes.dtype)

@@ -11,7 +11,7 @@ from mfcp_compiler.dgm.budget import CONVERGED, GOAL, ORDINARY, Amount, Budget
 from mfcp_compiler.dgm.checkpoint import Checkpoint
 from mfcp_compiler.dgm.devices import agreed
 from mfcp_compiler.dgm.settings import Settings
-from mfcp_compiler.dgm.trainer import Trainer
+from mfcp_compiler.dgm.trainer import Trainer, correcting
 from mfcp_compiler.model import Model, set_up_jax
 from mfcp_compiler.model.work import SECONDS
 
@@ -45,7 +45,7 @@ def fit(
 
     `trainings` and `goal` are as in `Budget`. With no limit at all, this is an ordinary training.
     An unfinished `start` goes on under its own settings and budget. A finished one is trained
-    further, on the budget given.
+    further, on the budget given. With `settings.agents`, a finished mean field is corrected.
     """
     set_up_jax()
     trainer, budget = _opened(model, settings, trainings, goal, start)
@@ -77,6 +77,8 @@ def _opened(
     if start and not start.finished:
         trainer, budget = Trainer(model, start.settings, start), start.budget
     else:
+        if start and settings.agents and not start.settings.agents:
+            start = correcting(model, start, settings)
         if start:
             settings = replace(start.settings, steps=settings.steps, seconds=settings.seconds)
         trainer = Trainer(model, settings, start)

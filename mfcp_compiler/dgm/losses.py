@@ -84,7 +84,7 @@ class RolloutLoss:
         """The longest that a residual acts for."""
         return 1 / (1 / (self.model.end - t + 1 / self.scales.fastest) + self.model.discount)
 
-    def weigh(self, typical: Array, node: Nodes) -> Any:
+    def weigh(self, phi: ValueFunction, typical: Array, node: Nodes) -> Any:
         """Below the first size in `typical`, errors count absolutely.
 
         Above the second a costate's do, and the cost to come fades if rollouts span little of T.

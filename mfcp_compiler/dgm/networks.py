@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfcp_compiler.dgm.agent_network import AgentNetwork
 from mfcp_compiler.dgm.game_network import GameNetwork
 from mfcp_compiler.dgm.pooled_network import PooledNetwork
 from mfcp_compiler.dgm.scales import Scales
-from mfcp_compiler.dgm.shared_network import SharedNetwork
+from mfcp_compiler.dgm.shared_network import SharedNetwork, affine
 from mfcp_compiler.dgm.signals import Signals
+from mfcp_compiler.equations import n_agent
 from mfcp_compiler.model import Model
 
 Weights = dict[str, Any]
@@ -21,6 +23,8 @@ Weights = dict[str, Any]
 Dense = Callable[[str, Array, int], Array]
 """(layer's name, input, outputs) -> the layer applied."""
 DEPTH = 3
+_SINGLE_PRECISION = 500
+"""The most agents whose prices can be found in it."""
 
 
 class Network(Protocol):
@@ -80,6 +84,7 @@ class GatedNetwork(PlainNetwork):
 NETWORKS: dict[str, Any] = {
     "shared": SharedNetwork,
     "game": GameNetwork,
+    "agents": AgentNetwork,
     "plain": PlainNetwork,
     "gated": GatedNetwork,
     "pooled": PooledNetwork,
@@ -127,12 +132,13 @@ class ValueFunction:
         return self.weights["out"].dtype
 
     def dense(self, name: str, h: Array, _: int) -> Array:
-        matrix = self.weights[name]
-        return h @ matrix[:-1] + matrix[-1] if len(h) else matrix[-1]
+        return affine(self.weights[name], h)
 
     def output(self, t: Array, m: Array) -> Array:
-        t = jnp.asarray(0 if self.network.model.is_endless else t, float)
-        return self.network(self.dense, t, jnp.asarray(m), self.dtype)
+        return self.network(self.dense, self.clock(t), jnp.asarray(m), self.dtype)
+
+    def clock(self, t: Array) -> Array:
+        return jnp.asarray(0 if self.network.model.is_endless else t, float)
 
     def value(self, t: Array, m: Array) -> Array:
         return self.output(t, m)
@@ -161,6 +167,46 @@ class MasterFunction(ValueFunction):
         return jnp.asarray(m, float) @ values, values
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class AgentFunction(ValueFunction):
+    """V^N. Its prices are its differences between neighbouring counts."""
+
+    network: AgentNetwork = field(metadata={"static": True})
+
+    @property
+    def agents(self) -> int:
+        return self.network.agents
+
+    @property
+    def mean_field(self) -> ValueFunction:
+        network, weights = self.network.mean_field
+        return ValueFunction(weights, network)
+
+    def correction(self, t: Array, m: Array) -> Array:
+        return self.network.correction(self.dense, self.clock(t), m, self.dtype)
+
+    def precise(self, t: Array, m: Array) -> Array:
+        """The value, in a precision in which its differences keep their digits."""
+        if self.agents <= _SINGLE_PRECISION:
+            return self.value(t, m)
+        return jax.tree.map(lambda x: x.astype(float), self).value(t, m)
+
+    def prices(self, t: Array, m: Array) -> Array:
+        return n_agent.prices(self.network.model, self.agents, self.precise, t, m)
+
+    def control(self, t: Array, m: Array) -> Array:
+        t, m = jnp.asarray(t, float), jnp.asarray(m, float)
+        return self.network.model.control_at_prices(t, m, self.prices(t, m))
+
+    def residual(self, t: Array, m: Array, u: Array) -> Array:
+        """Under the control u. Any edges that it samples follow from the digits of t."""
+        key = jax.random.key(jax.lax.bitcast_convert_type(t, jnp.int64))
+        return n_agent.jumps(
+            self.network.model, self.agents, self.precise, t, m, self.prices(t, m), u, key
+        ).residual
+
+
 def function_of(weights: Weights, network: Network) -> ValueFunction:
-    kind = MasterFunction if isinstance(network, GameNetwork) else ValueFunction
-    return kind(weights, network)
+    kinds: dict = {GameNetwork: MasterFunction, AgentNetwork: AgentFunction}
+    return kinds.get(type(network), ValueFunction)(weights, network)

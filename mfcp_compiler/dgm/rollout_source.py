@@ -1,6 +1,7 @@
 """Keeps a replay buffer filled with rollouts of the feedback."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from mfcp_compiler.dgm.devices import (
     split_points,
 )
 from mfcp_compiler.dgm.gap import GAP_TOLERANCE, gap_starts, measure_gap
-from mfcp_compiler.dgm.kinds import KINDS
+from mfcp_compiler.dgm.kinds import KINDS, roller_for
 from mfcp_compiler.dgm.losses import RolloutLoss, Targets
 from mfcp_compiler.dgm.networks import ValueFunction
 from mfcp_compiler.dgm.replay import ReplayBuffer
@@ -53,6 +54,8 @@ GROUPS = 3
 MOST_BUFFERED = 2**20
 """Numbers in the laws of a replay buffer that is longer than two chunks."""
 GPU_CHAINS = 256
+PASSES = 50
+"""Where a node takes more passes of a network, there are fewer chains, and so more chunks."""
 DEAR_SUP = 4
 """A sup that takes this many times the work of the field is worth more memory to find only once."""
 
@@ -80,6 +83,11 @@ class Rollouts:
         self.context, self.model = context, context.inspector.model
         model, scales = self.model, context.scales
         room, most = (2**25, GPU_CHAINS) if on_accelerator() else (2**18, CHAINS)
+        kind, self.roller = (
+            KINDS[context.settings.kind],
+            roller_for(context.settings, model, scales),
+        )
+        most = max(most // 4, min(most, most * PASSES // (self.roller.passes or 1)))
         self.chains = dealt(int(np.clip(room // model.entries, 2, most)))
         nodes = self.chains * NODES
         weights = sum(w.size for w in phi.weights.values()) * phi.dtype.itemsize / 4
@@ -90,6 +98,7 @@ class Rollouts:
             + 2.5 * model.field_work
             + 0.8 * weights
             + 600 * model.size
+            + self.roller.passes * (0.25 * weights + 150 * model.size)
         )
         work = cost(NODES * 3e5 + nodes * each, launches=NODES * 130)
         longest = min(64, (context.settings.steps or 10**9) // FEWEST_CHUNKS)
@@ -98,9 +107,10 @@ class Rollouts:
         groups = 1 if on_accelerator() or self.chunk_steps * points <= REUSE * nodes else GROUPS
         self.operations = groups * work
         self.gap_starts = gap_starts(model, scales, self.chains, ORDINARY / work * NODES)
-        kind = KINDS[context.settings.kind]
         self.loss = kind.loss(model, scales, context.settings.loss == "sup")
-        self.program = Program(partial(_roll, kind.roller(model, scales, keeps), self.loss))
+        self.program = Program(
+            partial(_roll, replace(self.roller, keeps_controls=keeps), self.loss)
+        )
         blank = np.zeros(self.chains)
         self.fronts = [Front.at(blank, np.zeros((self.chains, model.size)), blank)] * groups
         self.hardest = np.zeros(HARDEST), np.zeros((HARDEST, model.size)), np.zeros(HARDEST, bool)
@@ -118,8 +128,9 @@ class Rollouts:
         self.buffer.added = int(added)
 
     def prepare(self, phi: ValueFunction, rng: Generator) -> None:
-        restarts = self._restarts(np.random.default_rng(0))
-        self.program.compile(phi, self.context.typical, self.fronts[0], restarts)
+        any_rng = np.random.default_rng(0)
+        begun = self.roller.prepared(any_rng, self.fronts[0], self._restarts(any_rng))
+        self.program.compile(phi, self.context.typical, *begun)
         if not self.buffer.added:
             self.fronts = [Front.at(*self._starts(rng, self.chains)) for _ in self.fronts]
             self.absorb([task() for task in self.tasks(phi, rng)])
@@ -129,7 +140,7 @@ class Rollouts:
 
     def tasks(self, phi: ValueFunction, rng: Generator) -> list[Callable[[], Any]]:
         def roll(front: Front, rng: Generator) -> Any:
-            return self.program(phi, self.context.typical, front, self._restarts(rng))
+            return self._rolled(phi, rng, front, self._restarts(rng))
 
         pairs = zip(self.fronts, rng.spawn(len(self.fronts)), strict=True)
         return [partial(roll, *pair) for pair in pairs]
@@ -156,9 +167,13 @@ class Rollouts:
 
         def roll(front: Front, t: np.ndarray, m: np.ndarray) -> Any:
             restarts = Restarts(t, m, 0 * t + GAP_TOLERANCE, never)
-            return jax.device_get(self.program(phi, self.context.typical, front, restarts)[:2])
+            rng = np.random.default_rng(int(1e9 * np.asarray(front.t).sum() / self.model.end))
+            return jax.device_get(self._rolled(phi, rng, front, restarts)[:2])
 
         return measure_gap(self.model, roll, self.gap_starts, t, m)
+
+    def _rolled(self, phi: ValueFunction, rng: Generator, front: Front, restarts: Restarts) -> Any:
+        return self.program(phi, self.context.typical, *self.roller.prepared(rng, front, restarts))
 
     def _starts(self, rng: Generator, n: int) -> tuple[np.ndarray, ...]:
         t, m = draw_starts(self.model, self.context.scales, rng, n)
@@ -176,7 +191,7 @@ class Rollouts:
         luck = rng.random((n, NODES)) / np.resize(CUTS, n)[:, None]
         chunks = self.buffer.added / (n * NODES)
         cut = np.where(luck < 1, luck * self.model.end / (ORDINARY_STEPS + 0.7 * chunks), np.inf)
-        return Restarts._make([*starts, cut])
+        return Restarts._make([*starts, cut, None])
 
     def _refuse_invalid(self, targets: Targets, age: np.ndarray, valid: np.ndarray) -> None:
         """A rollout may overshoot into a negative rate. A start has no such excuse."""
@@ -200,7 +215,7 @@ def _roll(
     valid = nodes.valid & jnp.isfinite(nodes.costate.sum(axis=-1))
     at_initial = (nodes.t == 0) & (nodes.m == model.initial[None, None].astype(phi.dtype)).all(-1)
     listed = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), nodes)
-    targets = jax.vmap(partial(loss.weigh, typical))(listed)
+    targets = jax.vmap(partial(loss.weigh, phi, typical))(listed)
     slope = jax.vmap(loss.steepest)(listed).reshape(valid.shape)
     summary = _Summary(nodes.t, nodes.age, nodes.value, nodes.gap, slope, valid, at_initial)
     return front, summary, targets

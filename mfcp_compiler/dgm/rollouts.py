@@ -68,6 +68,7 @@ class Restarts(NamedTuple):
     m: Any  # (k, d)
     tolerance: Any  # (k,)
     cut: Any  # (nodes,): a step that is longer ends the rollout
+    luck: Any = None  # (nodes,): the seed of each step, where paths are random
 
 
 class Nodes(NamedTuple):
@@ -116,47 +117,66 @@ class Roller:
     """Whether there is room to. If not, the way back finds each sup again."""
 
     def __call__(self, phi: ValueFunction, front: Front, restarts: Restarts) -> tuple[Front, Nodes]:
-        def advance(state: tuple[Front, Array], cut: Array) -> tuple[Any, Visit]:
-            front, used = state
-            visit, after = self._advance(phi, front)
+        def advance(state: tuple[Front, Array], given: tuple) -> tuple[Any, Visit]:
+            (front, used), (cut, luck) = state, given
+            visit, after = self.advance(phi, front, luck)
             over = (visit.step > cut) | (visit.step == 0)
             k = used % len(restarts.t)
             fresh = Front.at(restarts.t[k], restarts.m[k], restarts.tolerance[k])
             after = choose(over, fresh, after)
             return (after, used + over.astype(int)), visit._replace(step=after.step)
 
-        (front, _), visits = jax.lax.scan(advance, (front, jnp.zeros((), int)), restarts.cut)
+        (front, _), visits = jax.lax.scan(advance, (front, jnp.zeros((), int)), restarts[3:])
         last = jax.tree.map(lambda x: x[-1], visits)
         visits = visits._replace(step=visits.step.at[-1].set(0))
         return front, jax.lax.scan(
             partial(self.retreat, phi), (last, self.blank(last)), visits, reverse=True
         )[1]
 
+    @property
+    def passes(self) -> int:
+        """Of a network at each node, beyond those that any rollout takes."""
+        return 0
+
+    @property
+    def reach(self) -> float:
+        return ENDLESS / self.model.discount if self.model.is_endless else self.model.end
+
+    def prepared(
+        self, rng: np.random.Generator, front: Front, restarts: Restarts
+    ) -> tuple[Front, Restarts]:
+        """On the host, before each chunk."""
+        return front, restarts
+
     def blank(self, last: Visit) -> Any:
         """What `retreat` carries back from the end of a rollout."""
         return _Errors(*[0 * last.t, 0 * last.m] * 3)
 
-    def _advance(self, phi: ValueFunction, front: Front) -> tuple[Visit, Front]:
+    def advance(self, phi: ValueFunction, front: Front, luck: Any) -> tuple[Visit, Front]:
         model, space, (t, m) = self.model, self.model.state_space, front[:2]
         value, p = phi.value_and_prices(t, m)
         here = hjb.respond(model, t, m, p)
+        later, bend = self.next_time(front, here)
+        h = later - t
+        move = h * here.drift + h * h / 2 * bend * (1 - _turn(front.drift, here.drift) ** 2)
+        after = jnp.maximum(m + move / jnp.maximum(1, h * here.leaving), m / 8)
+        after *= space.masses[space.component] / (space.totals(after) + 1e-300)
+        goes_on = (later < self.reach) & jnp.isfinite(after.sum() + here.cost)
+        kept = here if self.keeps_controls else here._replace(control=jnp.zeros(0))
+        visit = Visit(t, m, front.age, jnp.where(goes_on, h, 0), value.astype(float), p, kept)
+        speed = jnp.abs(after - m).sum() / (h + 1e-300)
+        return visit, Front(later, after, front.tolerance, front.age + 1, h, here.drift, speed)
+
+    def next_time(self, front: Front, here: hjb.Response) -> tuple[Array, Array]:
+        """And the rate at which the drift has been changing."""
+        model, t = self.model, front.t
         timed = front.step > 100 * _INSTANT * model.end
         bend = jnp.where(timed, (here.drift - front.drift) / front.step, 0)
         ends = jnp.asarray([*self.scales.landmarks, model.end])
         end = ends[jnp.searchsorted(ends[:-1], t, side="right", method="scan_unrolled")]
         edge = end - _INSTANT * model.end
         later = jnp.minimum(t + self._length(front, here, bend, end), edge)
-        later = jnp.where(t >= edge, end, later)
-        h = later - t
-        move = h * here.drift + h * h / 2 * bend * (1 - _turn(front.drift, here.drift) ** 2)
-        after = jnp.maximum(m + move / jnp.maximum(1, h * here.leaving), m / 8)
-        after *= space.masses[space.component] / (space.totals(after) + 1e-300)
-        reach = ENDLESS / model.discount if model.is_endless else model.end
-        goes_on = (later < reach) & jnp.isfinite(after.sum() + here.cost)
-        kept = here if self.keeps_controls else here._replace(control=jnp.zeros(0))
-        visit = Visit(t, m, front.age, jnp.where(goes_on, h, 0), value.astype(float), p, kept)
-        speed = jnp.abs(after - m).sum() / (h + 1e-300)
-        return visit, Front(later, after, front.tolerance, front.age + 1, h, here.drift, speed)
+        return jnp.where(t >= edge, end, later), bend
 
     def _length(self, front: Front, here: hjb.Response, bend: Array, end: Array) -> Array:
         model, even = self.model, self.model.state_space.even + 1e-300

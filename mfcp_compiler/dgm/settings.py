@@ -11,7 +11,13 @@ CHOICES = {
     "optimiser": ("soap", "gauss-newton", "sgd", "adam"),
     "loss": ("mean-square", "sup"),
 }
-WHOLE_RANGES = {"seed": (0, 2**63), "steps": (0, 10**9), "batch": (4, 10**6), "width": (1, 2048)}
+WHOLE_RANGES = {
+    "agents": (1, 10**6),
+    "seed": (0, 2**63),
+    "steps": (0, 10**9),
+    "batch": (4, 10**6),
+    "width": (1, 2048),
+}
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,12 @@ class Settings:
     game: bool = False
     """Whether to solve the master equation of the game, and not the planner's HJB equation."""
 
+    agents: int | None = None
+    """Solve the problem of so many agents, as a correction to the mean field's."""
+
     @property
     def kind(self) -> str:
-        return "game" if self.game else "control"
+        return "game" if self.game else "agents" if self.agents else "control"
 
     def __post_init__(self) -> None:
         for name, known in CHOICES.items():
@@ -53,7 +62,14 @@ class Settings:
         if self.kind != "control" and (
             self.method == "poster" or self.network not in (None, "shared")
         ):
-            raise ProblemError("a game is trained only by the tuned method, with its own network.")
+            raise ProblemError("--game and --agents take only the tuned method and its network.")
+        if self.agents and self.game:
+            raise ProblemError(
+                "--agents solves the planner's problem, not a game of N players. Train with "
+                "--game alone: `simulate --agents` then lets N agents follow its feedback."
+            )
+        if self.agents and self.optimiser == "gauss-newton":
+            raise ProblemError("--agents needs the optimiser soap, adam or sgd.")
 
     def _refuse(self, name: str, wanted: str) -> None:
         raise ProblemError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")

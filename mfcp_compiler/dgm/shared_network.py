@@ -126,6 +126,11 @@ class SharedNetwork:
             2 * sixteens if on_accelerator() else min(sixteens, max(4, 500 / classes))
         )
 
+    @property
+    def scales(self) -> Scales:
+        """As far as it has kept them."""
+        return Scales(self.fastest, self.scale, self.terminal, self.ends[:-1], self.growing)
+
     def __post_init__(self) -> None:
         space, classes = self.model.state_space, np.array(self.classes)
         self.count = int(classes.max()) + 1
@@ -138,11 +143,15 @@ class SharedNetwork:
         self.spread = np.sqrt(most * len(space.masses))
 
     def __call__(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Array:
+        level, terminal, varying = self.parts(dense, t, m, dtype)
+        return level + terminal + varying
+
+    def parts(self, dense: Callable, t: Array, m: Array, dtype: Any) -> tuple[Array, Array, Array]:
         model, seen = self.model, self.seen(dense, t, m, dtype)
         terminal = model.terminal_cost(m.astype(float)).astype(dtype) if self.terminal else 0.0
         decays = terminal * seen.decays
         basis = jnp.concatenate([0.3 * decays, *(self.scale * x for x in seen.sums + seen.extras)])
-        return seen.level + decays[2] + seen.ramp * (dense("out", seen.hidden, len(basis)) @ basis)
+        return seen.level, decays[2], seen.ramp * (dense("out", seen.hidden, len(basis)) @ basis)
 
     def seen(self, dense: Callable, t: Array, m: Array, dtype: Any) -> Seen:
         model = self.model
@@ -219,6 +228,11 @@ class SharedNetwork:
             (root(ratio) - 0.55) * (INPUT_GAINS[2] / self.count**0.5),
             (jnp.log(sums) + 1) / max(1, self.log_sums) ** 0.5,
         ]
+
+
+def affine(matrix: Any, h: Array) -> Array:
+    """A dense layer. Its last row is the bias."""
+    return h @ matrix[:-1] + matrix[-1] if len(h) else jnp.asarray(matrix[-1])
 
 
 def _swish(h: Array, sharpness: Array) -> Array:

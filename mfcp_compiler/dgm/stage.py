@@ -83,7 +83,9 @@ def optimisers_of(settings: Settings) -> list[str]:
     """The settings' learning rate is that of the last."""
     if settings.optimiser:
         return [settings.optimiser]
-    return list(PRESETS[settings.method].optimisers[: 1 if settings.loss == "sup" else 2])
+    return list(
+        PRESETS[settings.method].optimisers[: 1 if settings.loss == "sup" or settings.agents else 2]
+    )
 
 
 def _refuse_misfits(model: Model, settings: Settings, optimiser: str, batch: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mfcp_compiler.dgm.agent_network import AgentNetwork
 from mfcp_compiler.dgm.checkpoint import HISTORY, Checkpoint
 from mfcp_compiler.dgm.context import Context
 from mfcp_compiler.dgm.kinds import KINDS
@@ -130,6 +131,29 @@ def _first(inspector: Inspector, settings: Settings) -> Checkpoint:
         {"weights": initial_weights(network, np.random.default_rng(settings.seed))},
         np.zeros((0, len(HISTORY))),
     )
+
+
+def correcting(model: Model, solved: Checkpoint, settings: Settings) -> Checkpoint:
+    """The start of a correction to the mean field, whose steps and history it carries on."""
+    assert settings.agents
+    network = AgentNetwork.correcting(
+        solved.network(model), solved.group("weights"), settings.agents
+    )
+    state = TrainingState(optimisers_of(settings), solved.steps, solved.seconds, finished=True)
+    state.sizes = [*solved.record["state"]["sizes"][:2], 0.0]
+    weights = initial_weights(network, np.random.default_rng([settings.seed, 1]))
+    record = _record(settings, Scales(**solved.record["scales"]), state)
+    return _checkpoint(record, network, {"weights": weights}, solved.arrays["history"])
+
+
+def mean_field_of(model: Model, corrected: Checkpoint) -> Checkpoint:
+    """What `correcting` began from."""
+    network: Any = corrected.network(model)
+    base, weights = network.mean_field
+    record = corrected.ended().record | {
+        "settings": asdict(replace(corrected.settings, agents=None))
+    }
+    return _checkpoint(record, base, {"weights": weights}, corrected.arrays["history"])
 
 
 def _record(settings: Settings, scales: Scales, state: TrainingState) -> dict:

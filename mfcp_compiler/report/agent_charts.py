@@ -1,6 +1,7 @@
 """N agents against the mean field."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,6 +29,8 @@ from mfcp_compiler.report.chart import (
 )
 from mfcp_compiler.report.groups import state_families
 from mfcp_compiler.report.time_axes import TimeAxis
+from mfcp_compiler.runs.solution import Solution
+from mfcp_compiler.verify.feedback import feedback
 
 _SIZES = (10, 30, 100, 300, 1000)
 _MOST_STATES = 400
@@ -79,6 +82,17 @@ def simulation_chart(simulation: Simulation, flow: Flow | None = None) -> Chart:
     caption = f"{simulation.replicas} simulations of {simulation.agents:,} agents: {_PATHS}."
     table = stacked([{"part": "paths", **paths}, {"part": "costs", "cost": costs}])
     return Chart("simulation", "Simulated agents", caption, figure, table)
+
+
+def own_agents_chart(solution: Solution) -> Chart:
+    """For a run of N agents. Its other figures of flows and controls are the mean field's."""
+    assert solution.agents
+    model, network = solution.model, solution.network
+    run = simulate_agents(model, feedback(network), solution.agents, learned=network)
+    flow = follow(model, feedback(solution.mean_field.network), 0.0, run.law, tolerance=1e-7)
+    chart = simulation_chart(run, flow)
+    caption = f"{chart.caption} The figures of the flow and of the controls are the mean field's."
+    return replace(chart, name="agents", caption=caption)
 
 
 def convergence_chart(convergence: Convergence) -> Chart:

@@ -16,7 +16,7 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, follow_idle
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.presentation import formulas
-from mfcp_compiler.report.agent_charts import agents_chart
+from mfcp_compiler.report.agent_charts import agents_chart, own_agents_chart
 from mfcp_compiler.report.chart import Chart
 from mfcp_compiler.report.controls import control_chart
 from mfcp_compiler.report.flows import flow_chart
@@ -55,7 +55,7 @@ class _Plate:
 def write_figures(solution: Solution, folder: str | os.PathLike[str]) -> list[Path]:
     """Write the figures that are quick to draw, and return their PNG files."""
     solution = solution.central
-    flow = flow_chart(solution.model, *_flows(solution))
+    flow = flow_chart(solution.model, *_flows(solution.mean_field))
     charts = [loss_chart(solution.checkpoint), value_chart(solution), flow]
     return [chart.save(folder) for chart in charts]
 
@@ -91,12 +91,16 @@ def report(solution: Solution, folder: str | os.PathLike[str]) -> Path:
 
 def _drawings(solution: Solution) -> dict[str, Drawing]:
     """The slowest come first, so that the cores finish together."""
-    model = solution.model
+    model, limit = solution.model, solution.mean_field
     return {
-        "N agents": lambda: [agents_chart(model, feedback(solution.network))],
+        "N agents": lambda: [
+            own_agents_chart(solution)
+            if solution.agents
+            else agents_chart(model, feedback(solution.network))
+        ],
         "the equilibrium": lambda: game_charts(solution) if solution.kind == "game" else [],
-        "the flow": partial(_answer, solution),
-        "the controls": lambda: [control_chart(solution)] if model.control_labels else [],
+        "the flow": partial(_answer, limit),
+        "the controls": lambda: [control_chart(limit)] if model.control_labels else [],
         "V": lambda: [value_chart(solution)],
         "the parameters": lambda: [parameter_chart(solution)] if solution.ranges else [],
         "the losses": lambda: [loss_chart(solution.checkpoint)],

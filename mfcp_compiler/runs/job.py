@@ -24,6 +24,8 @@ Their rollouts take longer than they are counted for, and their gap seldom falls
 FOLLOWED_GOAL = 1e-3
 OF_A_GAME = 0.55
 """Of an ordinary training. A game's answers are corrected along flows, which gains more."""
+OF_AGENTS, _OF_MEAN_FIELD, _OF_THE_GAP = 0.9, 0.35, 0.005
+"""For N agents: the budget, the mean field's share of it, and N times the goal."""
 LONGER, VARIED_GOAL = 1.4, 7e-4
 """With varied parameters: a factor on the budget, and the gap at which training ends."""
 
@@ -57,6 +59,8 @@ class Job:
 
     def first_attempt(self, model: Model, embedding: Embedding | None) -> Attempt:
         """Where V is what the feedback pays, its error is of second order in the gap."""
+        if self.settings.agents:
+            return self._part(_OF_MEAN_FIELD, replace(self.settings, agents=None), FOLLOWED_GOAL)
         is_followed = embedding and embedding.is_followed
         settings, goal = self.settings, FOLLOWED_GOAL if is_followed else GOAL
         is_plain = not (len(model.constraints) or model.is_open or model.is_endless)
@@ -69,6 +73,19 @@ class Job:
             return Attempt(settings, trainings, min(goal, self.accept / 3))
         has_budget = (settings.steps, settings.seconds) != (None, None)
         return Attempt(settings) if has_budget else Attempt(settings, trainings, goal)
+
+    def correction(self, share: float = 1 - _OF_MEAN_FIELD) -> Attempt:
+        """What follows the mean field, for N agents. It must be a small share of a gap of 1 / N."""
+        goal = max(GOAL, _OF_THE_GAP / (self.settings.agents or 1))
+        return self._part(share, self.settings, min(goal, (self.accept or 1) / 3))
+
+    def _part(self, share: float, settings: Settings, goal: float) -> Attempt:
+        steps, seconds = settings.steps, settings.seconds
+        part = replace(
+            settings, steps=steps and round(share * steps), seconds=seconds and share * seconds
+        )
+        is_ordinary = (steps, seconds) == (None, None) or self.accept is not None
+        return Attempt(part, share * OF_AGENTS, goal) if is_ordinary else Attempt(part)
 
     def next_attempt(self, last: Checkpoint) -> Attempt | None:
         """What follows one that was not accepted. Nothing, if no more could be gained."""

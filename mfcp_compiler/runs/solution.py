@@ -13,10 +13,12 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from mfcp_compiler import __version__
+from mfcp_compiler.agents.counts import counted_laws
 from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.codegen.compiled_variation import with_formulas
 from mfcp_compiler.compiler import restore, store
 from mfcp_compiler.dgm import Checkpoint, value_function
+from mfcp_compiler.dgm.trainer import mean_field_of
 from mfcp_compiler.equations.embedding import Embedding
 from mfcp_compiler.equations.extent import Extent
 from mfcp_compiler.equations.varied import Varied
@@ -30,6 +32,7 @@ from mfcp_compiler.runs.folder import Arrays, Record, claimed, read_run, write_r
 from mfcp_compiler.runs.migration import checkpoint_of
 from mfcp_compiler.runs.region import Region
 from mfcp_compiler.runs.varying import varied_of
+from mfcp_compiler.tables import checked_laws
 from mfcp_compiler.tables.budgets import Left
 from mfcp_compiler.tables.scenarios import Given, checked_values
 from mfcp_compiler.verify.feedback import (
@@ -49,7 +52,11 @@ PathLike = str | os.PathLike[str]
 
 CHUNK = 2**20
 """About how many numbers one array of a chunk of points may hold."""
-_ABOUT = {"control": "A planner's problem", "game": "A game of selfish agents"}
+_ABOUT = {
+    "control": "A planner's problem",
+    "game": "A game of selfish agents",
+    "agents": "A planner's problem of {:,} agents",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,12 +78,34 @@ class Solution:
 
     @property
     def kind(self) -> str:
-        """Which equation was solved: "control" or "game"."""
+        """Which equation was solved: "control", "game" or "agents"."""
         return self.checkpoint.settings.kind
 
     @property
     def about(self) -> str:
-        return _ABOUT[self.kind]
+        return _ABOUT[self.kind].format(self.agents)
+
+    @property
+    def agents(self) -> int | None:
+        return self.checkpoint.settings.agents
+
+    @cached_property
+    def mean_field(self) -> "Solution":
+        """The solution that a run of N agents corrects. Any other run is its own."""
+        return (
+            Solution(self.model, mean_field_of(self.model, self.checkpoint))
+            if self.agents
+            else self
+        )
+
+    def law_of(self, m: Law | None, round: bool = False) -> Any:
+        """For N agents, the law of counts, or of a law that they can form or `round` to."""
+        if not self.agents:
+            if round:
+                raise ProblemError("only a run of N agents rounds a law.")
+            return m
+        given = checked_laws(self.model.initial if m is None else m, self.model.states, True)
+        return counted_laws(self.model, self.agents, given, round or m is None)
 
     @property
     def ranges(self) -> dict[str, list[float]]:
@@ -125,8 +154,9 @@ class Solution:
     @cached_property
     def region(self) -> Region:
         on_flows = self.checkpoint.settings.method != "poster"
-        policy = feedback(trained_on(self.network)) if on_flows else None
-        return Region(self.model, policy, self.embedding)
+        policy = feedback(trained_on(self.mean_field.network)) if on_flows else None
+        model = replace(self.model, initial=self.law_of(None)) if self.agents else self.model
+        return Region(model, policy, self.embedding)
 
     @property
     def claim_at_initial(self) -> float:
@@ -135,7 +165,7 @@ class Solution:
         if is_followed(self.network):
             return paid_from(own.model, own.network, 0.0, own.model.initial)[0]
         return float(
-            (own.value if self.kind == "game" else own.learned_value)(0.0, own.model.initial)
+            (own.value if self.kind == "game" else own.learned_value)(0.0, own.law_of(None))
         )
 
     def value(
@@ -148,7 +178,7 @@ class Solution:
         """
         at = self._points(t, m, left, parameters)
         if polish:
-            plans = self._each(polished, at)
+            plans = self.polished(t, m, left, **parameters)
             return feasible(plans[0]).cost if at.is_single else cost_and_error(plans)[0]
         if self.kind == "game":
             mean = (self._evaluate(_values, at) * at.points).sum(axis=-1)
@@ -164,8 +194,8 @@ class Solution:
         return values[0] if at.is_single else values
 
     def learned_value(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> Any:
-        """The network's own value. It follows no flow, so it is quick where `value` is not."""
-        return self._evaluate(_value, self._points(t, m, left, parameters))
+        """The network's own value. It follows no flow, and takes a law between counts too."""
+        return self._evaluate(_value, self._points(t, m, left, parameters, counted=False))
 
     def values(self, t: ArrayLike, m: Law, **parameters: Any) -> np.ndarray:
         """A game's U, (d,) or (n, d). `value` is its mean over the agents."""
@@ -175,6 +205,8 @@ class Solution:
 
     def polished(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> list:
         """For each point, the `Plan` or `Equilibrium` that the feedback leads to, to 1e-6."""
+        if self.agents:
+            raise ProblemError("a run of N agents has no polish. `mfcp agents` is exact for a few.")
         return self._each(polished, self._points(t, m, left, parameters))
 
     def gradient(self, t: ArrayLike, m: Law, left: Left = None, **parameters: Any) -> np.ndarray:
@@ -243,8 +275,12 @@ class Solution:
         vars(other).update(network=at_values(self.network, values), region=self.region)
         return other
 
-    def _points(self, t: ArrayLike, m: Law | None, left: Left, parameters: Given) -> "_Points":
-        times, *parts = points_of(self.model, t, m, left)
+    def _points(
+        self, t: ArrayLike, m: Law | None, left: Left, parameters: Any, counted: bool = True
+    ) -> "_Points":
+        parameters = dict(parameters or {})
+        rounds = parameters.pop("round", False)
+        times, *parts = points_of(self.model, t, self.law_of(m, rounds) if counted else m, left)
         values = self.chosen(parameters)
         if times.ndim and values.ndim > 1 and len(times) != len(values):
             raise ProblemError(

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from mfcp_compiler.agents.counts import require_agents
 from mfcp_compiler.codegen.compiled_variation import require_compiled_in
 from mfcp_compiler.dgm import Checkpoint, Progress, Settings, fit
 from mfcp_compiler.dgm.devices import agreed
@@ -74,6 +75,12 @@ def train(
     job = Job(Settings(**asked), accept)
     if job.settings.game:
         model.require_game()
+    if job.settings.agents:
+        require_agents(model)
+        if vary:
+            raise ProblemError(
+                "--agents cannot --vary a parameter. Train for each value with --set."
+            )
     if ranges := checked_ranges(vary):
         model = compiled_for(model, ranges)
     source = None if out is None else Path(out)
@@ -111,6 +118,8 @@ class Runner:
     on_progress: Callable[[Progress], None] | None
 
     def begin(self, start: Checkpoint | None) -> Solution:
+        if start and start.settings.agents:
+            return self.go_on(self._fit(self.job.correction(1), start))
         return self.go_on(self._fit(self.job.first_attempt(self.model, self.embedding), start))
 
     def go_on(self, solution: Solution) -> Solution:
@@ -118,6 +127,9 @@ class Runner:
             last = solution.checkpoint
             if not last.finished:
                 solution = self._fit(Attempt(last.settings), last)
+            elif self.job.settings.agents and not last.settings.agents:
+                log.info("The mean field is trained. Now its correction for the agents' noise.")
+                solution = self._fit(self.job.correction(), last)
             elif solution.verdict is None:
                 solution = self._measure(solution)
             elif agreed(solution.verdict.accepted):
@@ -197,7 +209,8 @@ def _resume(
         )
     last = solution.checkpoint
     budget = {name: asked.pop(name, None) for name in ("steps", "seconds")}
-    _require_same_settings(last.settings, asked, source)
+    stored = Job.from_data(record["job"]).settings if "job" in record else last.settings
+    _require_same_settings(stored, asked, source)
     log.info("Going on from step %d of %s.", last.steps, source)
     if "job" in record:
         job = Job.from_data(record["job"])
@@ -206,7 +219,7 @@ def _resume(
             return Runner(solution.model, solution.embedding, job, folder, on_progress).go_on(
                 solution
             )
-    job = Job(replace(last.settings, **budget), accept, last.steps, last.seconds)
+    job = Job(replace(stored, **budget), accept, last.steps, last.seconds)
     return Runner(solution.model, solution.embedding, job, folder, on_progress).begin(last.ended())
 
 

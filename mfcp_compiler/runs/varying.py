@@ -11,7 +11,18 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.problem.inputs import keys_read
 from mfcp_compiler.tables.scenarios import Ranges
 
-_KEYWORDS = ("left", "polish", "aim", "accept", "seed", "seconds", "reference", "solution", "self")
+_KEYWORDS = (
+    "round",
+    "left",
+    "polish",
+    "aim",
+    "accept",
+    "seed",
+    "seconds",
+    "reference",
+    "solution",
+    "self",
+)
 
 
 def varied_of(model: Model, ranges: Ranges) -> Varied | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mfcp_compiler.dgm.networks import AgentFunction
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, follow_idle
 from mfcp_compiler.flow.keeping import measured, worst_violation
@@ -15,6 +16,7 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.improve import multistart, reoptimised
 from mfcp_compiler.planning.plan import Effort, plan
+from mfcp_compiler.verify.agent_measurement import verify_agents
 from mfcp_compiler.verify.feedback import (
     FOLLOWED,
     Embedded,
@@ -82,6 +84,8 @@ def verify(
     `seconds` sizes the work to take about that long on two cores. No clock is read.
     """
     spare, rng = max(seconds - COMPILING, 0), np.random.default_rng([seed, 0x7E57])
+    if isinstance(learned, AgentFunction):
+        return verify_agents(model, learned, spare, accept, seed, on_progress)
     trials = _trials(model, learned, pinned)
     closed, constrained = trials.model, bool(len(model.constraints))
     is_varied = isinstance(learned, Embedded) and learned.embedding.varied

@@ -17,6 +17,14 @@ _ADVICE = (
 )
 
 
+_BASES = {
+    "lattice": "Measured against the exact lattice at {} sampled counts; no proof for others.",
+    "simulation": "The lattice is too large, so this is measured against the simulated cost of the "
+    "feedback from {} sampled counts. The regret is against the mean field's feedback. It is no "
+    "proof: the lower bound holds only if no lower residual lies off the paths.",
+}
+
+
 class _Words(NamedTuple):
     value: str
     regret: str
@@ -30,6 +38,7 @@ _WORDS = {
     "control": _Words(
         "V", "regret", "the saving", "the saving over doing nothing", "re-optimised", "plan"
     ),
+    "agents": _Words("V^N", "regret", "", "", "", "agents"),
     "game": _Words(
         "U",
         "exploitability",
@@ -56,7 +65,7 @@ class Verdict:
     planned: int
     """The points at which a better flow was sought."""
     source: str
-    """Where the true values came from: "table" or "samples"."""
+    """Where the true values came from: "table", "samples", "lattice" or "simulation"."""
 
     initial_error: float | None = None
     """At t = 0 and `initial`. None for a table with no such row."""
@@ -73,6 +82,10 @@ class Verdict:
     """In a game, what an agent gains by its best reply. It stands in for the regret."""
     several: int = 0
     """Starts from which a game has several equilibria. U is judged against the nearest."""
+
+    agents: int | None = None
+    at_initial: dict[str, Any] | None = None
+    """For N agents: V^N with its bounds, beside the mean field's value and feedback."""
 
     def judged(self) -> "Verdict":
         return replace(self, accepted=not self.failures)
@@ -120,11 +133,30 @@ class Verdict:
             lines.append(
                 f"These are relative to |{words.value}|, or to {self.scale:.3g} where that is more."
             )
+        if self.at_initial:
+            lines, basis = (
+                [*lines, *_of_agents(self.at_initial)],
+                _BASES[self.source].format(self.points),
+            )
         if self.several:
             basis += f" From {self.several} there are several equilibria, and the nearest counts."
         if self.left_out:
             basis += f" From {self.left_out} more, no flow is known to keep the constraints."
         return "\n".join([*lines, outcome, basis])
+
+
+def _of_agents(figures: dict[str, Any]) -> list[str]:
+    x = {key: np.nan if value is None else value for key, value in figures.items()}
+    bounds = (
+        f"The exact optimum is {x['exact']:.7g}."
+        if figures["exact"] is not None
+        else f"The optimum is at most that, and by the least residuals met at least {x['lower_bound']:.5g}."
+    )
+    return [
+        f"The error is {x['gap_share']:.1%} of the gap to the mean field, whose V is {x['mean_field']:.5g} at `initial`.",
+        f"From there the feedback pays {x['upper_bound']:.6g} ± {x['standard_error']:.1g}, on {x['paths']} paths. {bounds}",
+        f"It gains {x['gain']:.3g} ± {x['gain_error']:.1g} over the mean field's feedback, on paired paths.",
+    ]
 
 
 @dataclass(frozen=True)

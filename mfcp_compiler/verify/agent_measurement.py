@@ -1,0 +1,180 @@
+"""Measure V^N: against the exact lattice where that is cheap, and else against simulated costs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfcp_compiler.agents.counts import nearest_laws
+from mfcp_compiler.agents.lattice import size_bound
+from mfcp_compiler.agents.optimum import values_at
+from mfcp_compiler.dgm.agent_rollouts import AgentRoller
+from mfcp_compiler.dgm.networks import AgentFunction
+from mfcp_compiler.dgm.rollouts import Front
+from mfcp_compiler.dgm.scales import error_scales
+from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.model import Model
+from mfcp_compiler.model.batches import obey_interrupt, on_threads
+from mfcp_compiler.verify.verdict import Verdict, finite, point_of
+
+_BATCH = 8
+"""Paths from one start, in one compiled call."""
+_KINDS = ("uniform", "face", "uniform", "blend", "uniform", "vertex")
+_SPANS = 16
+"""Of time, in each of which the least residual is noted."""
+_CHANCE, _TOLERANCE = 0.12, 0.002
+_MOST_STEPS = 100_000
+_CHEAP = 2e8
+"""Counts times edges times steps."""
+
+
+class _Paths(NamedTuple):
+    excess: Any
+    """Of each path's cost over the value at its start, with the martingale taken out."""
+    least: Any  # (spans,), of the residual
+    steps: Any
+    jumps: Any
+
+
+@dataclass(frozen=True)
+class _Simulator:
+    phi: AgentFunction
+    seed: int
+
+    def __call__(self, t: float, m: np.ndarray, batch: int, of_mean_field: bool = False) -> _Paths:
+        """Two feedbacks with one `batch` meet the same random numbers."""
+        obey_interrupt()
+        luck = np.random.default_rng([self.seed, batch]).integers(2**31, size=_BATCH)
+        return jax.device_get(_paths(self.phi, np.float64(t), m, np.bool_(of_mean_field), luck))
+
+    def many(self, t: float, m: np.ndarray, batches: int, of_mean_field: bool) -> _Paths:
+        found = on_threads(partial(self, t, m, of_mean_field=of_mean_field), range(batches))
+        return _Paths(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def verify_agents(
+    model: Model,
+    phi: AgentFunction,
+    seconds: float,
+    accept: float,
+    seed: int,
+    on_progress: Callable[[float], None],
+) -> Verdict:
+    agents, simulate, rng = phi.agents, _Simulator(phi, seed), np.random.default_rng([seed, 17])
+    first = nearest_laws(model, agents, model.initial[None])[0]
+    trial = simulate(0.0, first, 0)
+    each = _BATCH * trial.steps.max() * _step_seconds(phi)
+    batches, count = (
+        int(np.clip(x * seconds / each, *ends)) for x, ends in ((0.4, (3, 64)), (1, (7, 47)))
+    )
+    laws = [model.state_space.draw(rng, 1, kind)[0] for kind in np.resize(_KINDS, count)]
+    m = nearest_laws(model, agents, np.vstack([first, *laws]))
+    t = np.append(0, model.end * rng.choice([0, 0, 0.3, 0.6, 0.9], count) * (not model.is_endless))
+    own, other = (simulate.many(0.0, first, batches, x) for x in (False, True))
+    on_progress(0.4)
+    excess = np.array(
+        [
+            own.excess.mean(),
+            *(x.excess.mean() for x in on_threads(simulate, t[1:], m[1:], 100 + np.arange(count))),
+        ]
+    )
+    on_progress(0.8)
+    claimed, limit = (np.asarray(_values(x, t, m)) for x in (phi, phi.mean_field))
+    exact, paid = _exact(model, agents, t, m, own.jumps.mean()), claimed + excess
+    true = paid if exact is None else exact
+    scales, gain = error_scales(true), other.excess - own.excess
+    errors, cuts = (claimed - true) / scales, model.end * np.linspace(0, 1, _SPANS + 1)
+    spans = -np.diff(model.fading(cuts)) / model.discount if model.discount else np.diff(cuts)
+    figures = {
+        "value": claimed[0],
+        "exact": np.nan if exact is None else exact[0],
+        "upper_bound": paid[0],
+        "standard_error": _standard_error(own.excess),
+        "lower_bound": claimed[0] + spans @ np.minimum(own.least.min(axis=0), 0),
+        "mean_field": limit[0],
+        "mean_field_cost": claimed[0] + other.excess.mean(),
+        "gain": gain.mean(),
+        "gain_error": _standard_error(gain),
+        "gap_share": np.linalg.norm(claimed - true) / (np.linalg.norm(true - limit) + 1e-300),
+    }
+    lost = -gain.mean() - 2 * figures["gain_error"]
+    regret = max(lost, 0) / scales[0] if exact is None else np.mean((paid - exact) / scales)
+    on_progress(1.0)
+    return Verdict(
+        value_error=finite(np.sqrt(np.mean(errors**2))),
+        worst_error=finite(np.abs(errors).max()),
+        regret=finite(np.maximum(regret, 0) + 0 * paid.sum()),
+        regret_share=None,
+        accepted=False,
+        accept=float(accept),
+        points=len(t),
+        planned=0 if exact is None else len(t),
+        source="simulation" if exact is None else "lattice",
+        initial_error=finite(abs(errors[0])),
+        worst_point=point_of(model, t[worst := np.abs(errors).argmax()], m[worst]),
+        scale=finite(scales.min()),
+        kind="agents",
+        agents=agents,
+        at_initial={key: finite(x) for key, x in figures.items()} | {"paths": len(gain)},
+    ).judged()
+
+
+def _standard_error(x: np.ndarray) -> float:
+    return x.std(ddof=1) / np.sqrt(len(x))
+
+
+def _step_seconds(phi: AgentFunction) -> float:
+    """Counted from the work, so that a verdict repeats."""
+    weights, roller = sum(w.size for w in phi.weights.values()), _roller(phi)
+    return (
+        2e-5
+        + 1e-9 * roller.model.work
+        + roller.passes * (1e-10 * weights + 5e-8 * roller.model.size)
+    )
+
+
+def _exact(
+    model: Model, agents: int, t: np.ndarray, m: np.ndarray, jumps: float
+) -> np.ndarray | None:
+    counts = np.rint(agents * m).astype(np.int64)
+    size = max(size_bound(model, start) for start in counts)
+    if size > _CHEAP / (len(model.graph.source) * (150 + 2 * jumps + 8 * len(model.jumps))):
+        return None
+    try:
+        return values_at(model, t, counts, 1e-7)[0]
+    except ProblemError:  # a random start may lead to a negative rate that `initial` never meets
+        return None
+
+
+def _roller(phi: Any) -> AgentRoller:
+    return AgentRoller(phi.network.model, phi.network.scales, True, phi.agents, _CHANCE)
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, None, None, None, 0))
+def _paths(phi: AgentFunction, t: Array, m: Array, of_mean_field: Array, luck: Array) -> _Paths:
+    """A path that does not reach the end has no cost."""
+    roller = _roller(phi)
+    model = roller.model
+
+    def advance(state: tuple) -> tuple:
+        front, (excess, least, steps, jumps), _ = state
+        visit, after = roller.advance(phi, front, luck * _MOST_STEPS + steps, of_mean_field)
+        residual, rate = visit.response.control
+        excess += (front.step + after.step) / 2 * model.fading(front.t - t) * residual
+        least = least.at[(_SPANS * front.t / model.end).astype(int)].min(residual)
+        paths = _Paths(excess, least, steps + 1, jumps + after.step * rate * phi.agents)
+        return after, paths, (visit.step > 0) & (steps < _MOST_STEPS)
+
+    blank = _Paths(0 * t, jnp.full(_SPANS, np.inf, float), 0 * luck, 0 * t)
+    start = Front.at(t, m, 0 * t + _TOLERANCE), blank, jnp.array(True)
+    front, paths, _ = jax.lax.while_loop(lambda state: state[2], advance, start)
+    return paths._replace(excess=jnp.where(front.t >= roller.reach, paths.excess, np.nan))
+
+
+_values = jax.jit(jax.vmap(lambda phi, t, m: phi.value(t, m), (None, 0, 0)))

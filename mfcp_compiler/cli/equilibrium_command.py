@@ -27,7 +27,17 @@ if TYPE_CHECKING:
     from mfcp_compiler.games.tolls import Tolls
     from mfcp_compiler.studies.anarchy import Anarchy
 
-_OF_EACH = ("cost", "values", "final", "exploitability", "error", "terms", "social_cost", "proved")
+_OF_EACH = (
+    "cost",
+    "values",
+    "final",
+    "exploitability",
+    "error",
+    "terms",
+    "social_cost",
+    "mixing",
+    "proved",
+)
 _OF_ALL = ("optimal_cost", "price_of_anarchy", "worst_price_of_anarchy", "excess_cost")
 
 
@@ -96,15 +106,23 @@ def _lines(model: "mfcp.Model", found: "Anarchy") -> list[str]:
         by_term(found.terms),
         f"U({found.times[0]:g}) = ({entries(model.states, found.values, 7)})",
         *ends(model, found.times, found.laws),
+        *[f"For {found.mixing:.0%} of the time agents mix. The controls are then their mean."]
+        * (found.mixing >= 0.01),
         f"The planner's optimum: {figure(best.cost, best.error)}"
         + f", but {best.reason}" * (not best.settled),
     ]
-    if found.proved:
+    if found.proved and abs(found.excess_cost) <= found.error + best.error:
+        lines.append("Within those errors, selfishness costs nothing.")
+    elif found.proved:
         lines.append(
             f"Selfishness costs {found.excess_cost:.6g} more. "
             + (f"Price of anarchy: {ratio:.6g}" if ratio else "A ratio needs two positive costs.")
         )
-    return [*lines, *_others(model, found), *(_toll_lines(found.tolls) if found.tolls else [])]
+    return [
+        *lines,
+        *_others(model, found),
+        *(_toll_lines(found.tolls, found.size) if found.tolls else []),
+    ]
 
 
 def _others(model: "mfcp.Model", found: "Anarchy") -> list[str]:
@@ -124,7 +142,7 @@ def _others(model: "mfcp.Model", found: "Anarchy") -> list[str]:
     return [title, table([header, *rows])] * (len(rows) > 1)
 
 
-def _toll_lines(tolls: "Tolls") -> list[str]:
+def _toll_lines(tolls: "Tolls", size: float) -> list[str]:
     import numpy as np
 
     shown = np.sort(np.argsort(-np.abs(tolls.running).max(axis=0), kind="stable")[:8])
@@ -137,5 +155,6 @@ def _toll_lines(tolls: "Tolls") -> list[str]:
     return [
         "Tolls, per head and unit of time. --csv has every state and time",
         table([["", "", *(tolls.states[k] for k in shown)], *cells]),
-        f"With them, a best reply to the planner's flow gains {tolls.exploitability:.1e}.",
+        f"With them, a best reply to the planner's flow gains only {tolls.exploitability:.1e}, or "
+        f"{tolls.exploitability / (size or 1):.1e} of the cost. That is the plan's own error.",
     ]

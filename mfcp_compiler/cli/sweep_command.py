@@ -134,4 +134,11 @@ def _lines(result: "Sweep") -> list[str]:
         ]
         for k, row in enumerate(rows)
     ]
-    return [table([[*given, "cost", *parts], *cells])]
+    no_ratio = result.game and any(
+        x["status"] == "settled" and math.isnan(ratio)
+        for x, ratio in zip(rows, columns["price_of_anarchy"], strict=True)
+    )
+    return [
+        table([[*given, "cost", *parts], *cells]),
+        *["A price of anarchy needs two positive costs."] * no_ratio,
+    ]

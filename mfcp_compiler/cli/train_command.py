@@ -167,6 +167,7 @@ def _conclude(folder: Path, figures: bool, as_json: bool, solution: "mfcp.Soluti
         from mfcp_compiler.report import write_figures
 
         try:
+            note("Drawing the main figures.")
             write_figures(solution, folder / "figures")
             note(f"Drew the main figures in {folder / 'figures'}.")
         except (mfcp.ProblemError, OSError) as error:

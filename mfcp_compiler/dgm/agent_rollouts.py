@@ -30,7 +30,7 @@ _TERMS = 9
 
 @dataclass(frozen=True)
 class AgentRoller(Roller):
-    """In its nodes `costate` is a drawn jump, `resolved` the rate of all, and `cost` the residual."""
+    """A node's `costate` is a drawn jump, `resolved` the rate of all, and `cost` the residual."""
 
     agents: int = 1
     chance: float = 0.25
@@ -49,7 +49,7 @@ class AgentRoller(Roller):
     def advance(
         self, phi: Any, front: Front, luck: Array, of_mean_field: Any = None
     ) -> tuple[Visit, Front]:
-        """A visit's `prices` are its drawn jump, and its response holds the residual and the rate."""
+        """A visit's `prices` are its drawn jump. Its response holds the residual and the rate."""
         model, (t, m), keys = self.model, front[:2], jax.random.split(jax.random.key(luck), 3)
         z = phi.prices(t, m)
         u = model.control_at_prices(t, m, z)
@@ -116,7 +116,7 @@ class AgentTargets(NamedTuple):
 
 @dataclass(frozen=True)
 class AgentLoss(RolloutLoss):
-    """A node's residual is exact for the weights that drew it. One sampled jump tells how it moves."""
+    """A node's residual is exact for the weights that drew it. A drawn jump tells how it moves."""
 
     shares = (0.4, 1)
 

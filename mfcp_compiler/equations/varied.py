@@ -68,7 +68,7 @@ class Varied:
             subject = f"{name} = {x:g} is" if name in named else f"the file's value of {name} is"
             raise ProblemError(
                 f"{subject} outside the trained range, {self.low[k]:g} to {self.high[k]:g}. "
-                "Give a value within it, or use `plan`."
+                "Give a value within it, or use `plan` (for a game, `equilibrium`)."
             )
         return inside
 

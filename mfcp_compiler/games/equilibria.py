@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.backflow import require_no_backflow
 from mfcp_compiler.games.collocation import Path, System
+from mfcp_compiler.games.empty_states import refuse_infinite
 from mfcp_compiler.games.exploitability import Outcome, Strategy, outcome_of
 from mfcp_compiler.games.homotopy import (
     PATIENT,
@@ -40,6 +41,8 @@ MOST_MIXED = 500
 _CELLS = 16
 _ROUNDS = 14
 _DISTINCT = 5e-3
+_SPLIT = 1e-3
+"""The least share of a state's agents that counts as taking another control."""
 _MOST_PAIRED = 6
 _LARGE = 1e5
 """Operations in one best reply."""
@@ -58,6 +61,8 @@ class Equilibrium(Tabular):
     error: float
     """An estimate, for `cost` and for each of the `values`."""
     of_newcomers: float = 0.0
+    mixing: float = 0.0
+    """The share of the time in which the agents of some state split between controls."""
     model: Model | None = field(default=None, repr=False, kw_only=True)
 
     @property
@@ -107,7 +112,7 @@ class Equilibrium(Tabular):
             scipy.interpolate.PchipInterpolator(self.times, x)(times)
             for x in (self.laws, self.values_along)
         )
-        controls = self.controls_at(mesh.middles(times))
+        controls = mesh.sloped(self.times, self.controls, mesh.middles(times))
         return replace(self, times=times, laws=laws, values_along=values, controls=controls)
 
     def _columns(self, model: Model) -> Columns:
@@ -216,11 +221,7 @@ class _Search:
             nodes = np.array([self.t, self.t])
         outcome = outcome_of(self.model, self.law, system.anchored_strategy(nodes), 0)
         if not np.isfinite(outcome.values).all():
-            raise ProblemError(
-                f"an agent's least cost is not finite from {self.model.describe(self.t, self.law)}"
-                ". A cost or a rate has no value on the way, as log(m[i]) has none in an empty "
-                "state. Start with some mass in each state, or add a small number to the mass."
-            )
+            refuse_infinite(self.model, self.t, self.law)
         error = np.inf if outcome.exploitability else 0.0
         return self._equilibrium(system, system.anchored(nodes), outcome, error)
 
@@ -322,8 +323,13 @@ class _Search:
     ) -> Equilibrium:
         model, skip = self.model, (len(outcome.times) - 1) // len(path.v)
         times, laws, values = (x[::skip] for x in (outcome.times, outcome.laws, outcome.values))
+        mixing = 0.0
         if system.mixture:
-            controls = np.asarray(_means(system.mixture, system.box.controls(path.v)))
+            taken = system.box.controls(path.v)
+            controls = np.asarray(_means(system.mixture, taken))
+            clear = np.abs(taken[:, None] - system.box.bounds).min(axis=1) / system.box.width
+            splits = (clear[:, system.mixture.switches] > _SPLIT).any(axis=1)
+            mixing = float(np.diff(times) @ splits / system.span)
         else:
             middles = (
                 x[skip // 2 :: skip][: len(path.v)]
@@ -332,7 +338,7 @@ class _Search:
             controls = system.replies(*middles)
         terms = dict(zip(model.term_names, outcome.terms.tolist(), strict=True))
         later = outcome.terms.sum() - outcome.exploitability - laws[0] @ values[0]
-        figures = outcome.exploitability, float(error), float(later) * model.is_open
+        figures = outcome.exploitability, float(error), float(later) * model.is_open, mixing
         return Equilibrium(times, laws, values, controls, terms, *figures, model=model)
 
 

@@ -207,8 +207,9 @@ def _own_costs(n: Notation) -> Iterator[str | Math]:
             where = word("all") if cost.state is None else n.state(cost.state)
             name = Math("{}[{}]", "{}_{{{}}}").format(n.letters[letter], where)
             heads = population(n.form.families) if cost.state is None and n.form.is_open else 1
-            yield for_each(n, equals(name, n(cost.formula / heads)), cost.members)
-    yield "A state's lines add up, and a state with none pays 0. A cost per jump is times its rate."
+            line = Math("{} += {}", r"{} \; {{+}}{{=}} \; {}").format(name, n(cost.formula / heads))
+            yield for_each(n, line, cost.members)
+    yield "Each starts from 0. A cost per jump is times its rate."
 
 
 def _master_equation(n: Notation) -> Iterator[str | Math]:

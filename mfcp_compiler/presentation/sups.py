@@ -27,7 +27,7 @@ from mfcp_compiler.symbolic.sup import Candidates, Formula, Numeric
 
 def sup_sections(n: Notation, sups: Sequence[SolvedBlock], game: bool) -> list[Section]:
     titles = (f"Sup over {', '.join(sup.controls)}" for sup in sups)
-    blocks = [Section(t, tuple(_block(n, sup))) for t, sup in zip(titles, sups, strict=True)]
+    blocks = [Section(t, tuple(_block(n, sup, game))) for t, sup in zip(titles, sups, strict=True)]
     shared = n.form.is_open or any(x.block.shared or x.block.gain.has(Multiplier) for x in sups)
     if game and shared:  # an open population's H counts the inflows, which no agent does
         return blocks
@@ -45,7 +45,7 @@ def _multipliers(n: Notation, sups: Sequence[SolvedBlock]) -> Iterator[str]:
         yield f"For {budget.name}: what one more unit of it would save."
 
 
-def _block(n: Notation, sup: SolvedBlock) -> Iterator[str | Math]:
+def _block(n: Notation, sup: SolvedBlock, game: bool) -> Iterator[str | Math]:
     answer, block = sup.answer, sup.block
     method = "Numeric" if isinstance(answer, Numeric) else "Closed form"
     yield f"{method} ({answer.rule}): {answer.reason}."
@@ -65,7 +65,7 @@ def _block(n: Notation, sup: SolvedBlock) -> Iterator[str | Math]:
         yield equals(best, n(sup.shown(answer.maximiser)))
     if isinstance(answer, Candidates):
         yield from _candidates(n, sup, answer, best, families[0])
-    yield from _caveats(n, sup)
+    yield from _caveats(n, sup, game)
 
 
 def _control(sup: SolvedBlock, family: ControlFamily) -> Control:
@@ -89,7 +89,7 @@ def _candidates(
         yield limits.format(COMMA.join([n(edge) for edge in edges]))
 
 
-def _caveats(n: Notation, sup: SolvedBlock) -> Iterator[str | Math]:
+def _caveats(n: Notation, sup: SolvedBlock, game: bool) -> Iterator[str | Math]:
     answer = sup.answer
     if conditions := [n(assumption.condition) for assumption in sup.assumptions]:
         yield Math("This rests on {}", r"\text{{This rests on }} {}").format(COMMA.join(conditions))
@@ -100,7 +100,7 @@ def _caveats(n: Notation, sup: SolvedBlock) -> Iterator[str | Math]:
     if answer.may_be_infinite:
         yield "The sup may be infinite at some prices. H is then +inf."
     if sup.block.single and answer.rule not in ("quadratic", "power"):
-        yield "On a tie, the lowest control is taken."
+        yield "On a tie, agents may mix." if game else "On a tie, the lowest control is taken."
 
 
 def _hamiltonian(n: Notation, shared: bool) -> Iterator[str | Math]:

@@ -31,7 +31,11 @@ from mfcp_compiler.studies.question import Question
 from mfcp_compiler.verify.feedback import follow_learned, values_at
 
 _MOST_LINES = 6
-_STYLES: list[dict[str, Any]] = [{"lw": 1.5}, {"lw": 1.1, "ls": (0, (3, 2))}]
+_STYLES: list[dict[str, Any]] = [
+    {"lw": 1.5},
+    {"lw": 1.1, "ls": (0, (3, 2))},
+    {"lw": 1.1, "ls": ":"},
+]
 
 Series = tuple[np.ndarray, np.ndarray]
 """Times (k,), and a column for each line."""
@@ -39,11 +43,13 @@ Series = tuple[np.ndarray, np.ndarray]
 
 def anarchy_chart(model: Model, found: Anarchy) -> Chart:
     flows: dict = {"equilibrium": found.equilibria[0], "planner": found.optimum}
+    if len(found.equilibria) > 1:
+        flows[f"dearest of {len(found.equilibria)} equilibria"] = found.equilibria[-1]
     families = state_families(model.states)
     families = families if len(families) > 1 else {x: [k] for k, x in enumerate(model.states)}
     masses: list = [
         (x.times, np.column_stack([x.laws[:, k].sum(axis=1) for k in families.values()]))
-        for x in (found.equilibria[0], replayed_finely(model, found.optimum))
+        for x in (flows | {"planner": replayed_finely(model, found.optimum)}).values()
     ]
     drawn: dict[str, tuple] = {"Law": (list(families), masses, list(flows))}
     if model.control_labels and len(found.optimum.controls):

@@ -81,6 +81,7 @@ def _anarchy_sweep_chart(sweep: Sweep, moving: list[int]) -> Chart:
         _draw_columns(upper, sweep, along, lines, name.replace("_", " "), title)
         lines = {"equilibrium": "cost", "planner": "optimal_cost"}
         _draw_columns(lower, sweep, along, lines, "cost", "Costs")
+        upper.set_xlim(lower.get_xlim())
     return Chart("sweep", "Sweep", f"{title}. A row with no proof is left blank.", figure, columns)
 
 

@@ -136,7 +136,7 @@ class Solution:
         for name in checked_values(parameters):
             raise ProblemError(
                 f"this run varies no parameter, so {name} cannot be set. "
-                f"Train with --vary {name}=LO:HI, or use `plan`."
+                f"Train with --vary {name}=LO:HI, or use `plan` (for a game, `equilibrium`)."
             )
         return np.zeros(0)
 

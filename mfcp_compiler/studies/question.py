@@ -8,6 +8,7 @@ import numpy as np
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.backflow import require_no_backflow
+from mfcp_compiler.games.empty_states import require_finite_where_empty
 from mfcp_compiler.games.equilibria import Equilibrium, equilibria
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.given import start_of
@@ -68,7 +69,10 @@ class Question:
         self, model: Model, guess: Guess | None = None, watch: Watch | None = None
     ) -> list[Equilibrium]:
         t, m, _ = start_of(model, self.t, self.initial)
-        return equilibria(model, t, m, self.tolerance, guess=guess, watch=watch)
+        found = equilibria(model, t, m, self.tolerance, guess=guess, watch=watch)
+        for x in found:
+            require_finite_where_empty(model, x.times, x.laws, x.controls)
+        return found
 
 
 def require_positive(name: str, x: Any) -> None:

@@ -147,15 +147,18 @@ class Verdict:
 
 def _of_agents(figures: dict[str, Any]) -> list[str]:
     x = {key: np.nan if value is None else value for key, value in figures.items()}
-    bounds = (
+    optimum = (
         f"The exact optimum is {x['exact']:.7g}."
         if figures["exact"] is not None
-        else f"The optimum is at most that, and by the least residuals met at least {x['lower_bound']:.5g}."
+        else f"By the least residuals met, the optimum is at least {x['lower_bound']:.6g}."
     )
     return [
-        f"The error is {x['gap_share']:.1%} of the gap to the mean field, whose V is {x['mean_field']:.5g} at `initial`.",
-        f"From there the feedback pays {x['upper_bound']:.6g} ± {x['standard_error']:.1g}, on {x['paths']} paths. {bounds}",
-        f"It gains {x['gain']:.3g} ± {x['gain_error']:.1g} over the mean field's feedback, on paired paths.",
+        f"The error is {x['gap_share']:.1%} of the gap to the mean field, whose V is "
+        f"{x['mean_field']:.6g} at `initial`.",
+        f"From there the feedback pays {x['upper_bound']:.6g} ± {x['standard_error']:.1g}, on "
+        f"{x['paths']} paths. {optimum}",
+        f"It gains {x['gain']:.3g} ± {x['gain_error']:.1g} over the mean field's feedback, on "
+        "paired paths.",
     ]
 
 

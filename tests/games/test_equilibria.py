@@ -46,6 +46,7 @@ def test_selfish_agents_stop_vaccinating_early(start, cost, optimum, until):
     assert (found.cost, found.optimal_cost) == pytest.approx((cost, optimum), rel=3e-6)
     assert found.price_of_anarchy == pytest.approx(cost / optimum, rel=1e-5)
     assert found.exploitability <= 1e-6 * found.cost
+    assert found.mixing < 0.01
     assert np.diff(found.times) @ found.controls[:, 0] / 10 == pytest.approx(until, abs=3e-6)
 
 
@@ -94,6 +95,7 @@ def test_agents_mix_to_track_a_moving_balance(price):
         0.5 - found.times[:-1][within] / 10, abs=1e-4
     )
     assert found.controls[within, 0, 1] * found.laws[:-1][within, 0] == pytest.approx(0.1, rel=0.05)
+    assert found.mixing > 1 / 3
     assert found.values[0] - found.values[1] == pytest.approx(1 / 20, abs=1e-5)
 
 
@@ -174,6 +176,14 @@ def test_a_toll_is_what_an_agent_adds_to_the_crowding():
 def test_with_no_time_left_u_is_g():
     found = mfcp.equilibrium(bundled("poster"), 1.0, [0.7, 0.3], tolls=True)
     assert (found.proved, *found.values) == pytest.approx((True, 7, 3))
+
+
+def test_a_cost_with_no_value_in_a_state_that_stays_empty_is_refused():
+    keys = {"states": ["A", "B"], "T": 1, "rates": {"A -> B": 1}, "f": {"A": "log(m[A])", "B": 1}}
+    model = compiled(**keys)
+    with pytest.raises(mfcp.ProblemError, match="least cost is not finite"):
+        mfcp.equilibrium(model, initial=[0, 1])
+    assert mfcp.equilibrium(model, initial=[1, 0]).cost == pytest.approx(3 / np.e - 1, rel=1e-5)
 
 
 def test_a_search_that_runs_out_of_time_claims_nothing():

@@ -1,7 +1,7 @@
 """Whole `mfcp train --agents N` commands. Prints a row of Markdown for each.
 
-`exact` sets V^N against the lattice, at `initial` and ten random counts. `simulated` sets it against
-exact random paths of its own feedback from `initial`. A gap is to the mean field's V, by `plan`.
+`exact` sets V^N against the lattice, at `initial` and ten random counts. `simulated` sets it
+against exact paths of its own feedback from `initial`. A gap is to the mean field's V, by `plan`.
 """
 
 import argparse

@@ -21,8 +21,8 @@ from mfcp_compiler.model.columns import Columns, Tabular, point_columns
 
 _RECORDED = 129
 _CAUTIONS = (1, 4, 16, 64)
-_STEADIED = 24
-"""Replicas, where the martingale is taken out."""
+_DEARER = 5
+"""Where the martingale is taken out, there are this many times fewer replicas."""
 _MOST_ENTRIES = 2 * 10**7
 
 
@@ -57,12 +57,9 @@ class Simulation(Tabular):
     @property
     def terms(self) -> dict[str, float]:
         terms = {name: float(paid.mean()) for name, paid in self.paid.items()}
-        noise = (
-            {}
-            if self.steadied is None
-            else {"less the martingale": self.cost - float(self.costs.mean())}
-        )
-        return terms | noise
+        if self.steadied is not None:
+            terms["less the martingale"] = self.cost - float(self.costs.mean())
+        return terms
 
     @property
     def estimates(self) -> np.ndarray:
@@ -74,13 +71,22 @@ class Simulation(Tabular):
 
     @property
     def standard_error(self) -> float:
-        return float(self.estimates.std(ddof=1) / np.sqrt(self.replicas))
+        return standard_error(self.estimates)
+
+    @property
+    def plain_standard_error(self) -> float:
+        """With no martingale taken out."""
+        return standard_error(self.costs)
 
     def _columns(self, model: Model) -> Columns:
         """The mean law over the replicas, and its standard deviation among them."""
         spreads = zip(self.states, self.paths.std(axis=0, ddof=1).T, strict=True)
         means = point_columns(model, self.times, self.paths.mean(axis=0))
         return means | {f"sd[{name}]": spread for name, spread in spreads}
+
+
+def standard_error(samples: np.ndarray) -> float:
+    return float(samples.std(ddof=1) / np.sqrt(len(samples)))
 
 
 def simulate_agents(
@@ -101,15 +107,8 @@ def simulate_agents(
     value plus the integral of the residual, by Dynkin's formula.
     """
     t, start = rounded_start(model, agents, initial, t)
-    starts = np.tile(
-        start,
-        (
-            _checked_replicas(
-                model, agents, _STEADIED if learned and replicas is None else replicas
-            ),
-            1,
-        ),
-    )
+    is_steadied = learned is not None
+    starts = np.tile(start, (_checked_replicas(model, agents, replicas, is_steadied), 1))
     # Recorded times crowd towards the start, where a stiff flow does most of its moving.
     grid = t + (model.end - t) * np.linspace(0, 1, _RECORDED)[:-1] ** 2
     stops = np.union1d(grid, model.timeline.nodes(t))
@@ -124,16 +123,15 @@ def simulate_agents(
         raise ProblemError(f"the terminal cost is not finite at {where}.")
     paid = dict(zip(model.term_names[:-1], paths.costs.T, strict=False))
     paid["terminal"] = model.fading(model.end - t) * terminal
-    steadied = (
-        None if learned is None else float(learned.value(t, start / agents)) + paths.costs[:, -1]
-    )
+    steadied = float(learned.value(t, start / agents)) + paths.costs[:, -1] if is_steadied else None
     return Simulation(model.states, start, stops, paths.laws, paid, steadied, model=model)
 
 
-def _checked_replicas(model: Model, agents: int, replicas: int | None) -> int:
+def _checked_replicas(model: Model, agents: int, replicas: int | None, is_steadied: bool) -> int:
     most = max(2, _MOST_ENTRIES // max(len(model.graph.source), model.size * _RECORDED // 8))
     if replicas is None:  # the noise of one replica falls as its work grows
-        return min(most, int(np.clip(2e4 / model.size / np.sqrt(agents), 16, 1000)))
+        usual = 2e4 / model.size / np.sqrt(agents) / (_DEARER if is_steadied else 1)
+        return min(most, int(np.clip(usual, 16, 1000)))
     if not isinstance(replicas, Integral) or not 2 <= replicas <= most:
         raise ProblemError(
             f"the replicas must number from 2, for a standard error, to {most:,} for a problem of "

@@ -221,7 +221,15 @@ def _compared(name: str, flow: "Flow", least: float) -> list[str]:
 
 
 def _show_simulation(result: "Simulation", flow: "Flow", as_json: bool) -> None:
-    names = ("cost", "standard_error", "terms", "agents", "replicas", "counts")
+    names = [
+        "cost",
+        "standard_error",
+        "plain_standard_error",
+        "terms",
+        "agents",
+        "replicas",
+        "counts",
+    ]
     data = {name: getattr(result, name) for name in names}
     show(
         as_json,
@@ -230,5 +238,7 @@ def _show_simulation(result: "Simulation", flow: "Flow", as_json: bool) -> None:
         f"Cost {result.cost:.8g} ± {result.standard_error:.2g} "
         f"(the standard error of {result.replicas} replicas), of which",
         by_term(result.terms),
+        *[f"With the martingale left in, the error would be ± {result.plain_standard_error:.2g}."]
+        * (result.steadied is not None),
         f"The mean-field flow from the same law costs {flow.cost:.8g}.",
     )

@@ -14,7 +14,7 @@ from mfcp_compiler.model.columns import Columns
 from mfcp_compiler.planning import mesh
 from mfcp_compiler.planning.result import Plan
 
-_CELLS = 128
+_CELLS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,5 +53,5 @@ def replayed_finely(model: Model, plan: Plan, tolled: bool = False) -> Outcome:
     else:
         controls = mesh.sloped(plan.times, plan.controls, mesh.middles(nodes))
     return outcome_of(
-        model, plan.laws[0], Strategy.held(whole, nodes, whole.unknowns(controls)), 2, tolled
+        model, plan.laws[0], Strategy.held(whole, nodes, whole.unknowns(controls)), 1, tolled
     )

@@ -13,13 +13,16 @@ from jax import Array
 from mfcp_compiler.agents.counts import nearest_laws
 from mfcp_compiler.agents.lattice import size_bound
 from mfcp_compiler.agents.optimum import values_at
+from mfcp_compiler.agents.simulate import standard_error
 from mfcp_compiler.dgm.agent_rollouts import AgentRoller
-from mfcp_compiler.dgm.networks import AgentFunction
+from mfcp_compiler.dgm.networks import AgentFunction, ValueFunction
 from mfcp_compiler.dgm.rollouts import Front
 from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.errors import ProblemError
+from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import obey_interrupt, on_threads
+from mfcp_compiler.verify.feedback import feedback
 from mfcp_compiler.verify.verdict import Verdict, finite, point_of
 
 _BATCH = 8
@@ -65,50 +68,42 @@ def verify_agents(
     seed: int,
     on_progress: Callable[[float], None],
 ) -> Verdict:
-    agents, simulate, rng = phi.agents, _Simulator(phi, seed), np.random.default_rng([seed, 17])
-    first = nearest_laws(model, agents, model.initial[None])[0]
-    trial = simulate(0.0, first, 0)
-    each = _BATCH * trial.steps.max() * _step_seconds(phi)
-    batches, count = (
-        int(np.clip(x * seconds / each, *ends)) for x, ends in ((0.4, (3, 64)), (1, (7, 47)))
-    )
-    laws = [model.state_space.draw(rng, 1, kind)[0] for kind in np.resize(_KINDS, count)]
-    m = nearest_laws(model, agents, np.vstack([first, *laws]))
-    t = np.append(0, model.end * rng.choice([0, 0, 0.3, 0.6, 0.9], count) * (not model.is_endless))
+    """The first point is `initial`, where both feedbacks are simulated on many paths."""
+    simulate, first = _Simulator(phi, seed), nearest_laws(model, phi.agents, model.initial[None])[0]
+    afforded = seconds / (_BATCH * simulate(0.0, first, 0).steps.max() * _step_seconds(phi))
+    batches, count = int(np.clip(0.4 * afforded, 3, 64)), int(np.clip(afforded, 7, 47))
+    t, m = _points(model, phi.agents, count, np.random.default_rng([seed, 17]))
     own, other = (simulate.many(0.0, first, batches, x) for x in (False, True))
     on_progress(0.4)
-    excess = np.array(
-        [
-            own.excess.mean(),
-            *(x.excess.mean() for x in on_threads(simulate, t[1:], m[1:], 100 + np.arange(count))),
-        ]
-    )
-    on_progress(0.8)
-    claimed, limit = (np.asarray(_values(x, t, m)) for x in (phi, phi.mean_field))
-    exact, paid = _exact(model, agents, t, m, own.jumps.mean()), claimed + excess
-    true = paid if exact is None else exact
-    scales, gain = error_scales(true), other.excess - own.excess
-    errors, cuts = (claimed - true) / scales, model.end * np.linspace(0, 1, _SPANS + 1)
-    spans = -np.diff(model.fading(cuts)) / model.discount if model.discount else np.diff(cuts)
+    others = on_threads(simulate, t[1:], m[1:], batches + np.arange(count))
+    claimed = np.asarray(_values(phi, t, m))
+    paid = claimed + [x.excess.mean() for x in (own, *others)]
+    on_progress(0.7)
+    limit = np.array([*on_threads(partial(_limit, model, phi.mean_field), t, m)])
+    exact = _exact(model, phi.agents, t, m, own.jumps.mean())
+    true, gain = paid if exact is None else exact, other.excess - own.excess
+    scales = error_scales(true)
+    errors = (claimed - true) / scales
     figures = {
         "value": claimed[0],
         "exact": np.nan if exact is None else exact[0],
         "upper_bound": paid[0],
-        "standard_error": _standard_error(own.excess),
-        "lower_bound": claimed[0] + spans @ np.minimum(own.least.min(axis=0), 0),
+        "standard_error": standard_error(own.excess),
+        "lower_bound": claimed[0] + _span_weights(model) @ np.minimum(own.least.min(axis=0), 0),
         "mean_field": limit[0],
         "mean_field_cost": claimed[0] + other.excess.mean(),
         "gain": gain.mean(),
-        "gain_error": _standard_error(gain),
+        "gain_error": standard_error(gain),
         "gap_share": np.linalg.norm(claimed - true) / (np.linalg.norm(true - limit) + 1e-300),
     }
     lost = -gain.mean() - 2 * figures["gain_error"]
-    regret = max(lost, 0) / scales[0] if exact is None else np.mean((paid - exact) / scales)
+    regret = lost / scales[0] if exact is None else np.mean((paid - exact) / scales)
+    worst = np.abs(errors).argmax()
     on_progress(1.0)
     return Verdict(
         value_error=finite(np.sqrt(np.mean(errors**2))),
-        worst_error=finite(np.abs(errors).max()),
-        regret=finite(np.maximum(regret, 0) + 0 * paid.sum()),
+        worst_error=finite(abs(errors[worst])),
+        regret=finite(np.maximum(regret, 0)),
         regret_share=None,
         accepted=False,
         accept=float(accept),
@@ -116,16 +111,31 @@ def verify_agents(
         planned=0 if exact is None else len(t),
         source="simulation" if exact is None else "lattice",
         initial_error=finite(abs(errors[0])),
-        worst_point=point_of(model, t[worst := np.abs(errors).argmax()], m[worst]),
+        worst_point=point_of(model, t[worst], m[worst]),
         scale=finite(scales.min()),
         kind="agents",
-        agents=agents,
+        agents=phi.agents,
         at_initial={key: finite(x) for key, x in figures.items()} | {"paths": len(gain)},
     ).judged()
 
 
-def _standard_error(x: np.ndarray) -> float:
-    return x.std(ddof=1) / np.sqrt(len(x))
+def _points(model: Model, agents: int, count: int, rng: np.random.Generator) -> tuple[Any, Any]:
+    """Times and laws: `initial`, and so many more."""
+    laws = [model.state_space.draw(rng, 1, kind)[0] for kind in np.resize(_KINDS, count)]
+    shares = rng.choice([0, 0, 0.3, 0.6, 0.9], count) * (not model.is_endless)
+    return np.append(0, model.end * shares), nearest_laws(
+        model, agents, np.vstack([model.initial, *laws])
+    )
+
+
+def _limit(model: Model, phi: ValueFunction, t: float, m: np.ndarray) -> float:
+    """V as what the mean field's feedback pays. Its network's error may be much of the gap."""
+    return follow(model, feedback(phi), t, m, tolerance=1e-6).cost
+
+
+def _span_weights(model: Model) -> np.ndarray:
+    cuts = model.end * np.linspace(0, 1, _SPANS + 1)
+    return -np.diff(model.fading(cuts)) / model.discount if model.discount else np.diff(cuts)
 
 
 def _step_seconds(phi: AgentFunction) -> float:

@@ -59,6 +59,7 @@ KINDS = {
     ),
     "varied": (compiled("contact_rate"), SMALL | {"vary": {"R_0": [1.5, 2.5], "r_I": [10, 50]}}),
     "game": (compiled("crowd_game"), SMALL | {"game": True}),
+    "agents": (compiled("poster", states=3), {"agents": 8, "steps": 600, "width": 8}),
     "open": (compiled("dengue"), SMALL),
     "unfinished": (SERIES, SMALL | {"batch": 32, "optimiser": "soap", "on_progress": interrupt}),
 }
@@ -73,6 +74,7 @@ def write(kind):
     solution = mfcp.load_run(folder, model)
     t = model.horizon * np.array([0.0, 0.3, 0.9])
     m = np.vstack([model.initial, solution.region.starts.draw(np.random.default_rng(0), 2, "face")])
+    m = solution.law_of(m, round=bool(solution.agents))
     results = {"t": t, "m": m, "value": solution.value(t, m)}
     results["controls"] = solution.listed_controls(t, m)
     expected = {name: np.asarray(result).tolist() for name, result in results.items()}

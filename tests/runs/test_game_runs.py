@@ -38,10 +38,11 @@ def test_the_verdict_rejects_a_wrong_u():
     solution = mfcp.load_run(STORED)
     arrays = solution.checkpoint.arrays
     wrong = replace(
-        solution.checkpoint, arrays=arrays | {"weights.out": 0.9 * arrays["weights.out"]}
+        solution.checkpoint, arrays=arrays | {"weights.out": 0.3 * arrays["weights.out"]}
     )
-    verdict = mfcp.verify(replace(solution, checkpoint=wrong), seconds=0)
-    assert verdict.value_error == pytest.approx(0.08, rel=0.4)
+    solution = replace(solution, checkpoint=wrong)
+    verdict, true = mfcp.verify(solution, seconds=0), mfcp.verify(solution, TABLE)
+    assert 0.5 < verdict.value_error / true.value_error < 2
     assert not verdict.accepted
 
 

@@ -1,4 +1,8 @@
-"""`mfcp.equilibrium` against MFGLib, on games whose controls are on or off. Needs `.[peers]`.
+"""`mfcp.equilibrium` against MFGLib, on games whose controls are on or off.
+
+MFGLib declares an older Python, so install it apart from what it needs:
+
+    pip install torch optuna osqp && pip install --no-deps --ignore-requires-python mfglib==0.3.0
 
 MFGLib takes Euler steps: the fewest, by doubling, whose own equilibrium costs within `--error` of
 the true one. Each of its methods then runs until the exploitability is `--exploitability` of the

@@ -55,7 +55,7 @@ class Form:
     scales: Scales
 
     @classmethod
-    def of(cls, model: mfcp.Model) -> "Form":
+    def of(cls, model: mfcp.Model) -> Form:
         return cls(model, survey(Inspector(model))[0])
 
     def inputs(self, x: Array) -> Array:

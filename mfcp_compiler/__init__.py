@@ -5,22 +5,19 @@ Each name is imported on first use, so importing the package is quick and change
 """
 
 import sys
-from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mfcp_compiler.errors import Infeasible, ProblemError
-
-if TYPE_CHECKING:
-    from mfcp_compiler.api import agents, equilibrium, plan, simulate, sweep, verify
-    from mfcp_compiler.compiler import compile
-    from mfcp_compiler.definition import Problem, load
-    from mfcp_compiler.model import DenseGraph, Model, SparseGraph
-    from mfcp_compiler.problem import bundled
-    from mfcp_compiler.report import report
-    from mfcp_compiler.runs.solution import Solution, load_run
-    from mfcp_compiler.runs.training import train
-    from mfcp_compiler.testing import check
+lazy from mfcp_compiler.api import agents, equilibrium, plan, simulate, sweep, verify
+lazy from mfcp_compiler.compiler import compile
+lazy from mfcp_compiler.definition import Problem, load
+lazy from mfcp_compiler.model import DenseGraph, Model, SparseGraph
+lazy from mfcp_compiler.problem import bundled
+lazy from mfcp_compiler.report import report
+lazy from mfcp_compiler.runs.solution import Solution, load_run
+lazy from mfcp_compiler.runs.training import train
+lazy from mfcp_compiler.testing import check
 
 __version__ = "0.1.0"
 
@@ -47,26 +44,8 @@ __all__ = [
     "verify",
 ]
 
-_NAMES = {
-    "problem": ("bundled",),
-    "definition": ("Problem", "load"),
-    "model": ("DenseGraph", "Model", "SparseGraph"),
-    "compiler": ("compile",),
-    "testing": ("check",),
-    "runs.solution": ("Solution", "load_run"),
-    "api": ("agents", "equilibrium", "plan", "simulate", "sweep", "verify"),
-    "runs.training": ("train",),
-    "report": ("report",),
-}
-
 
 class _Package(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        for module, names in _NAMES.items():
-            if name in names:
-                return getattr(import_module(f"{__name__}.{module}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
     def __setattr__(self, name: str, value: Any) -> None:
         # Importing a subpackage such as `report` would otherwise hide the function of that name.
         if not (name in __all__ and isinstance(value, ModuleType)):

@@ -285,7 +285,7 @@ def _of_own_agents(
 
 def _checked(flow: Flow) -> Flow:
     assert flow.model is not None
-    controls = map(flow.control, flow.times, flow.laws)
+    controls = map(flow.control, flow.times, flow.laws, strict=False)
     require_no_backflow(flow.model, flow.times, flow.laws, controls)
     return flow
 

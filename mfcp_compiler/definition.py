@@ -42,12 +42,12 @@ class Problem:
         self._read(_source(_with_frames(keys), declared), Path(), "problem")
 
     @classmethod
-    def from_toml(cls, text: str, /, **overrides: Any) -> "Problem":
+    def from_toml(cls, text: str, /, **overrides: Any) -> Problem:
         """From the text of a problem file. Data files are sought in the working folder."""
         return _from_text(text, Path("problem.toml"), overrides)
 
     @classmethod
-    def from_data(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Problem":
+    def from_data(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Problem:
         """The inverse of `to_data`. It opens no file."""
         try:
             keys, name, about = _unpacked(record["keys"], arrays), record["name"], record["about"]
@@ -76,7 +76,7 @@ class Problem:
     def _repr_markdown_(self) -> str:
         return as_markdown(self)
 
-    def _read(self, source: Source, folder: Path, name: str, about: str = "") -> "Problem":
+    def _read(self, source: Source, folder: Path, name: str, about: str = "") -> Problem:
         source, files = with_data(source, folder)
         self._lower(source, name, about)
         require_series_in_horizon(source, self.form, files)
@@ -95,7 +95,7 @@ class Problem:
         self._lower(overridden(source, {key: array}), self.name, self.description)
         self.warnings = warnings
 
-    def _lower(self, source: Source, name: str, about: str) -> "Problem":
+    def _lower(self, source: Source, name: str, about: str) -> Problem:
         self.name, self.description, self.keys = name, about, source.keys
         self._names = Namespace(source)
         self.form, self.warnings = lower(self._names)

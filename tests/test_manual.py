@@ -40,9 +40,12 @@ def test_an_example_runs(path, capsys):
     assert not re.search(r"\bnan\b", printed)
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", pytest.param("docs/games.md", marks=pytest.mark.slow)]
-)
+GUIDES = [
+    pytest.param(f"docs/{x}.md", marks=pytest.mark.slow) for x in ("tutorial", "games", "agents")
+]
+
+
+@pytest.mark.parametrize("page", ["README.md", *GUIDES])
 def test_the_commands_of_a_page_run(page):
     """A block of TOML or CSV is first saved under the name given on the line before it."""
     for folder in ("problems", "tests/references"):

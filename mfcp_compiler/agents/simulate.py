@@ -21,7 +21,7 @@ from mfcp_compiler.model.columns import Columns, Tabular, point_columns
 
 _RECORDED = 129
 _CAUTIONS = (1, 4, 16, 64)
-_DEARER = 5
+_DEARER = 20
 """Where the martingale is taken out, there are this many times fewer replicas."""
 _MOST_ENTRIES = 2 * 10**7
 

@@ -1,8 +1,9 @@
 """The equilibrium command."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Exit, Option
+lazy import numpy as np
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli.flow_lines import by_term, ends, figure
@@ -22,10 +23,11 @@ from mfcp_compiler.cli.options import (
 )
 from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
 from mfcp_compiler.cli.printing import entries, show, table
-
-if TYPE_CHECKING:
-    from mfcp_compiler.games.tolls import Tolls
-    from mfcp_compiler.studies.anarchy import Anarchy
+lazy from mfcp_compiler.cli.progress import search_status
+lazy from mfcp_compiler.games.equilibria import PROVED
+lazy from mfcp_compiler.games.tolls import Tolls
+lazy from mfcp_compiler.report import anarchy_chart
+lazy from mfcp_compiler.studies.anarchy import Anarchy
 
 _OF_EACH = (
     "cost",
@@ -58,8 +60,6 @@ def equilibrium(
     as_json: AsJson = False,
 ) -> None:
     """Find what selfish agents do from one start, and how much a planner would gain."""
-    from mfcp_compiler.cli.progress import search_status
-
     prepare_outputs(csv, plot, overwrite)
     model = compiled(source, overrides)
     with search_status("Seeking equilibria") as on_progress:
@@ -68,15 +68,13 @@ def equilibrium(
     if csv:
         write_table(csv, found.columns())
     if plot:
-        from mfcp_compiler.report import anarchy_chart
-
         write_picture(plot, anarchy_chart(model, found))
     show(as_json, _data(found), *_lines(model, found))
     if found.interrupted or not found.proved:
         raise Exit(130 if found.interrupted else 1)
 
 
-def _data(found: "Anarchy") -> dict[str, Any]:
+def _data(found: Anarchy) -> dict[str, Any]:
     each = [
         {key: getattr(x, key) for key in _OF_EACH} | {"price_of_anarchy": found.ratio(x)}
         for x in found.equilibria
@@ -89,9 +87,7 @@ def _data(found: "Anarchy") -> dict[str, Any]:
     return data
 
 
-def _lines(model: "mfcp.Model", found: "Anarchy") -> list[str]:
-    from mfcp_compiler.games.equilibria import PROVED
-
+def _lines(model: mfcp.Model, found: Anarchy) -> list[str]:
     best, ratio = found.optimum, found.price_of_anarchy
     gain = (
         f"{found.exploitability:.1e}, or {found.exploitability / (found.size or 1):.1e} of the cost"
@@ -125,7 +121,7 @@ def _lines(model: "mfcp.Model", found: "Anarchy") -> list[str]:
     ]
 
 
-def _others(model: "mfcp.Model", found: "Anarchy") -> list[str]:
+def _others(model: mfcp.Model, found: Anarchy) -> list[str]:
     rows = [
         [
             "",
@@ -142,9 +138,7 @@ def _others(model: "mfcp.Model", found: "Anarchy") -> list[str]:
     return [title, table([header, *rows])] * (len(rows) > 1)
 
 
-def _toll_lines(tolls: "Tolls", size: float) -> list[str]:
-    import numpy as np
-
+def _toll_lines(tolls: Tolls, size: float) -> list[str]:
     shown = np.sort(np.argsort(-np.abs(tolls.running).max(axis=0), kind="stable")[:8])
     times = np.linspace(tolls.times[0], tolls.times[-1], 6)
     rows = {

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -29,11 +29,14 @@ from mfcp_compiler.cli.options import (
 )
 from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
 from mfcp_compiler.cli.printing import entries, note, show, table
-
-if TYPE_CHECKING:
-    from mfcp_compiler.agents.optimum import Convergence
-    from mfcp_compiler.agents.simulate import Simulation
-    from mfcp_compiler.flow.follow import Flow
+lazy from mfcp_compiler.agents.optimum import Convergence
+lazy from mfcp_compiler.agents.simulate import Simulation
+lazy from mfcp_compiler.cli.progress import progress_bar
+lazy from mfcp_compiler.flow.follow import Flow
+lazy from mfcp_compiler.flow.keeping import worst_violation
+lazy from mfcp_compiler.report import convergence_chart, flow_chart, simulation_chart
+lazy from mfcp_compiler.studies.truth import Mismatch
+lazy from mfcp_compiler.tables import checked_laws
 
 
 def simulate(
@@ -62,9 +65,6 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Follow the learned feedback: the mean-field flow, or N agents."""
-    from mfcp_compiler.cli.progress import progress_bar
-    from mfcp_compiler.flow.follow import Flow
-
     prepare_outputs(csv, plot, overwrite)
     solution = opened(run).at(**named_values(values))
     with progress_bar("Simulating") as advance:
@@ -112,42 +112,32 @@ def agents(
         costs = {"cost": result.costs, "mean_field": result.mean_field, "gap": result.gaps}
         write_table(csv, {"agents": result.agents, **costs})
     if plot:
-        from mfcp_compiler.report import convergence_chart
-
         write_picture(plot, convergence_chart(result))
     _show_convergence(model, result, as_json)
 
 
-def _note_empty(model: "mfcp.Model", result: "Simulation", initial: str | None) -> None:
-    from mfcp_compiler.tables import checked_laws
-
+def _note_empty(model: mfcp.Model, result: Simulation, initial: str | None) -> None:
     law = checked_laws(model.initial if initial is None else initial, model.states, True)
     if lost := [x for x, m, n in zip(model.states, law, result.counts, strict=True) if m and not n]:
         names = ", ".join(lost[:8]) + ", ..." * (len(lost) > 8)
         note(f"Warning: {result.agents} agents are too few for any of them to start in {names}.")
 
 
-def _write_flow(model: "mfcp.Model", flow: "Flow", csv: Path | None, plot: Path | None) -> None:
+def _write_flow(model: mfcp.Model, flow: Flow, csv: Path | None, plot: Path | None) -> None:
     if csv:
         write_table(csv, flow.columns())
     if plot:
-        from mfcp_compiler.report import flow_chart
-
         write_picture(plot, flow_chart(model, flow))
 
 
-def _write_simulation(
-    result: "Simulation", flow: "Flow", csv: Path | None, plot: Path | None
-) -> None:
+def _write_simulation(result: Simulation, flow: Flow, csv: Path | None, plot: Path | None) -> None:
     if csv:
         write_table(csv, result.columns())
     if plot:
-        from mfcp_compiler.report import simulation_chart
-
         write_picture(plot, simulation_chart(result, flow))
 
 
-def _show_convergence(model: "mfcp.Model", result: "Convergence", as_json: bool) -> None:
+def _show_convergence(model: mfcp.Model, result: Convergence, as_json: bool) -> None:
     results = list(zip(result.optima, result.mean_field, result.errors, result.gaps, strict=True))
     rows = [
         {**asdict(optimum), "initial": optimum.law, "mean_field": value, "error": error, "gap": gap}
@@ -179,9 +169,7 @@ def _whole_numbers(text: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def _show_flow(model: "mfcp.Model", flow: "Flow", as_json: bool) -> None:
-    from mfcp_compiler.studies.truth import Mismatch
-
+def _show_flow(model: mfcp.Model, flow: Flow, as_json: bool) -> None:
     data = {
         name: getattr(flow, name) for name in ("cost", "error", "terms", "reason", "constraints")
     }
@@ -210,9 +198,7 @@ def _show_flow(model: "mfcp.Model", flow: "Flow", as_json: bool) -> None:
     )
 
 
-def _compared(name: str, flow: "Flow", least: float) -> list[str]:
-    from mfcp_compiler.flow.keeping import worst_violation
-
+def _compared(name: str, flow: Flow, least: float) -> list[str]:
     constraint, violation = worst_violation(flow.constraints)
     remark = f"{100 * (flow.cost - least) / abs(least):+.3g}%" if 0 < abs(least) < math.inf else ""
     if violation > 1e-4:
@@ -220,7 +206,7 @@ def _compared(name: str, flow: "Flow", least: float) -> list[str]:
     return ["", name, f"{flow.cost:.7g}", remark if math.isfinite(flow.cost) else flow.reason]
 
 
-def _show_simulation(result: "Simulation", flow: "Flow", as_json: bool) -> None:
+def _show_simulation(result: Simulation, flow: Flow, as_json: bool) -> None:
     names = [
         "cost",
         "standard_error",

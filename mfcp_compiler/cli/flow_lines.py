@@ -18,7 +18,7 @@ def figure(cost: float, error: float) -> str:
     return f"{cost:.{digits}g} ± {error:.1g}"
 
 
-def ends(model: "mfcp.Model", times: Any, laws: Any) -> list[str]:
+def ends(model: mfcp.Model, times: Any, laws: Any) -> list[str]:
     return [f"m({times[k]:g}) = ({entries(model.states, laws[k])})" for k in (0, -1)]
 
 

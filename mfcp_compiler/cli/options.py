@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli.printing import note, show
-
-if TYPE_CHECKING:
-    from mfcp_compiler.codegen import CompiledModel
+lazy from mfcp_compiler.codegen import CompiledModel
+lazy from mfcp_compiler.problem import parse_overrides
+lazy from mfcp_compiler.tables.scenarios import checked_values
 
 LAW_HELP = "0.4,0.4,0.2 or S=0.4,I=0.4,R=0.2. [default: the problem's `initial`]"
 
@@ -57,9 +57,7 @@ Plot = Annotated[Path | None, Option(metavar="FILE.png", help="Draw a figure: PN
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
 
 
-def compiled(source: str, overrides: list[str] | None) -> "CompiledModel":
-    from mfcp_compiler.problem import parse_overrides
-
+def compiled(source: str, overrides: list[str] | None) -> CompiledModel:
     problem = mfcp.load(source, **parse_overrides(overrides or []))
     for warning in problem.warnings:
         note(f"Warning: {warning}")
@@ -67,8 +65,6 @@ def compiled(source: str, overrides: list[str] | None) -> "CompiledModel":
 
 
 def named_values(values: list[str] | None) -> dict[str, Any]:
-    from mfcp_compiler.tables.scenarios import checked_values
-
     return checked_values(values)
 
 
@@ -83,7 +79,7 @@ def unless_infeasible(as_json: bool) -> Iterator[None]:
         show(as_json, data, said[0].upper() + said[1:], passed=False)
 
 
-def opened(run: Path) -> "mfcp.Solution":
+def opened(run: Path) -> mfcp.Solution:
     """Open a run whose numbers are about to be used, and warn if they should not be trusted."""
     solution = mfcp.load_run(run)
     if solution.verdict is None:

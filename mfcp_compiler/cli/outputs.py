@@ -1,14 +1,12 @@
 """The files that a command writes on request. None replaces a file unless it is asked to."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mfcp_compiler.cli.printing import note
 from mfcp_compiler.errors import ProblemError
-
-if TYPE_CHECKING:
-    from mfcp_compiler.model.columns import Columns
-    from mfcp_compiler.report import Chart
+lazy from mfcp_compiler.model.columns import Columns
+lazy from mfcp_compiler.report import Chart
+lazy from mfcp_compiler.tables import write_csv
 
 PICTURES = (".png", ".pdf", ".svg")
 
@@ -29,13 +27,11 @@ def prepare_outputs(csv: Path | None, plot: Path | None, overwrite: bool) -> Non
         prepare_output(path, overwrite)
 
 
-def write_table(path: Path, columns: "Columns") -> None:
-    from mfcp_compiler.tables import write_csv
-
+def write_table(path: Path, columns: Columns) -> None:
     write_csv(path, columns)
     note(f"Wrote {path}.")
 
 
-def write_picture(path: Path, chart: "Chart") -> None:
+def write_picture(path: Path, chart: Chart) -> None:
     chart.draw(path)
     note(f"Wrote {path}.")

@@ -1,6 +1,6 @@
 """The plan command."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
@@ -24,10 +24,10 @@ from mfcp_compiler.cli.options import (
 )
 from mfcp_compiler.cli.outputs import prepare_outputs, write_picture, write_table
 from mfcp_compiler.cli.printing import note, show, table
-
-if TYPE_CHECKING:
-    from mfcp_compiler.planning.result import Plan
-    from mfcp_compiler.studies.sensitivities import Sensitivities
+lazy from mfcp_compiler.cli.progress import search_status
+lazy from mfcp_compiler.planning.result import Plan
+lazy from mfcp_compiler.report import plan_chart, sensitivity_chart
+lazy from mfcp_compiler.studies.sensitivities import Sensitivities
 
 _MOST_EFFECTS = 40
 _KEYS = (
@@ -63,8 +63,6 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Find the optimal flow from one start, with no network. Ctrl-C gives the best so far."""
-    from mfcp_compiler.cli.progress import search_status
-
     prepare_outputs(csv, plot, overwrite)
     model = compiled(source, overrides)
     with search_status("Planning") as on_progress:
@@ -89,8 +87,6 @@ def plan(
         slopes = zip(model.states, best.costates.T, strict=True) if costates else ()
         write_table(csv, best.columns() | {f"p[{name}]": x for name, x in slopes})
     if plot:
-        from mfcp_compiler.report import plan_chart, sensitivity_chart
-
         found = best.sensitivities
         write_picture(plot, sensitivity_chart(found) if found else plan_chart(model, best))
     data = {name: getattr(best, name) for name in _KEYS}
@@ -103,7 +99,7 @@ def plan(
         raise Exit(130 if best.interrupted else 1)
 
 
-def _lines(model: "mfcp.Model", best: "Plan") -> list[str]:
+def _lines(model: mfcp.Model, best: Plan) -> list[str]:
     if not best.feasible:
         return [f"{best.reason[0].upper()}{best.reason[1:]}.", *by_constraint(best.constraints)]
     others = ", ".join(f"{cost:.4g}" for cost in best.other_costs)
@@ -119,7 +115,7 @@ def _lines(model: "mfcp.Model", best: "Plan") -> list[str]:
     ]
 
 
-def _sensitivity_lines(found: "Sensitivities") -> list[str]:
+def _sensitivity_lines(found: Sensitivities) -> list[str]:
     rows = [
         ["", x.name, f"{x.value:.6g}", figure(x.slope, x.error), f"{x.elasticity:+.4g}"]
         for x in found.ranked[:_MOST_EFFECTS]

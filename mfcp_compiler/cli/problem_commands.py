@@ -18,6 +18,9 @@ from mfcp_compiler.cli.options import (
 )
 from mfcp_compiler.cli.outputs import prepare_output
 from mfcp_compiler.cli.printing import note, show, table
+lazy from mfcp_compiler.codegen.seal import is_unedited
+lazy from mfcp_compiler.presentation import as_latex, as_text
+lazy from mfcp_compiler.problem import bundled_data, bundled_path
 
 
 def list_bundled(as_json: AsJson = False) -> None:
@@ -33,8 +36,6 @@ def new(
     as_json: AsJson = False,
 ) -> None:
     """Copy a bundled problem to a file, to edit. Its data go beside it."""
-    from mfcp_compiler.problem import bundled_data, bundled_path
-
     source = bundled_path(name)
     copies = {file: source.read_bytes()}
     for data in bundled_data(name):
@@ -62,8 +63,6 @@ def compile(
 ) -> None:
     """Show the flow, the cost, and each sup with its maximiser."""
     model = compiled(source, overrides)
-    from mfcp_compiler.presentation import as_latex, as_text
-
     if game:
         model.require_game()
     if emit:
@@ -98,6 +97,4 @@ def check(
 
 
 def _was_emitted(path: Path) -> bool:
-    from mfcp_compiler.codegen.seal import is_unedited
-
     return path.is_file() and is_unedited(path.read_bytes())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
+lazy import numpy as np
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli.options import (
@@ -20,6 +21,12 @@ from mfcp_compiler.cli.options import (
     unless_infeasible,
 )
 from mfcp_compiler.cli.printing import entries, note, show
+lazy from mfcp_compiler.cli.progress import progress_bar
+lazy from mfcp_compiler.model.columns import control_columns, point_columns, value_columns
+lazy from mfcp_compiler.model.given import points_of
+lazy from mfcp_compiler.runs.answers import cost_and_error, feasible
+lazy from mfcp_compiler.tables import read_points, write_csv
+lazy from mfcp_compiler.tables.points import read_columns, read_left
 
 
 def evaluate(
@@ -74,8 +81,6 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Measure a run's true error."""
-    from mfcp_compiler.cli.progress import progress_bar
-
     solution = mfcp.load_run(run)
     with progress_bar("Measuring the error") as advance:
         verdict = mfcp.verify(
@@ -100,11 +105,8 @@ def report(run: Run, as_json: AsJson = False) -> None:
 
 
 def _evaluate_point(
-    solution: "mfcp.Solution", t: float, law: str | None, left: Left, polish: bool, as_json: bool
+    solution: mfcp.Solution, t: float, law: str | None, left: Left, polish: bool, as_json: bool
 ) -> None:
-    from mfcp_compiler.model.given import points_of
-    from mfcp_compiler.runs.answers import feasible
-
     model = solution.model
     _, m, remaining = points_of(model, t, law, left)
     data: dict[str, Any] = {"t": t, "m": m}
@@ -143,7 +145,7 @@ def _evaluate_point(
 
 
 def _evaluate_file(
-    solution: "mfcp.Solution",
+    solution: mfcp.Solution,
     path: Path,
     given: Left,
     values: dict,
@@ -152,14 +154,6 @@ def _evaluate_file(
     rounds: bool,
     as_json: bool,
 ) -> None:
-    import numpy as np
-
-    from mfcp_compiler.model.columns import control_columns, point_columns, value_columns
-    from mfcp_compiler.model.given import points_of
-    from mfcp_compiler.runs.answers import cost_and_error
-    from mfcp_compiler.tables import read_points, write_csv
-    from mfcp_compiler.tables.points import read_columns, read_left
-
     model, budgets = solution.model, solution.model.constraints.budgets
     t, m = read_points(path, model.states, model.horizon, model.is_open or bool(solution.agents))
     m = solution.law_of(m, rounds)

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
@@ -28,9 +28,10 @@ from mfcp_compiler.cli.options import (
 )
 from mfcp_compiler.cli.outputs import prepare_outputs, write_picture
 from mfcp_compiler.cli.printing import note, show, table
-
-if TYPE_CHECKING:
-    from mfcp_compiler.studies.sweep import Row, Sweep
+lazy from mfcp_compiler.cli.progress import progress_bar
+lazy from mfcp_compiler.report import sweep_chart
+lazy from mfcp_compiler.studies.sweep import Row, Sweep
+lazy from mfcp_compiler.tables import write_csv
 
 
 def sweep(
@@ -55,8 +56,6 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Plan for many values of the parameters. Ctrl-C gives the rows that are done."""
-    from mfcp_compiler.cli.progress import progress_bar
-
     prepare_outputs(csv, plot, overwrite)
     model = compiled(source, overrides)
     with progress_bar("Sweeping") as advance:
@@ -75,8 +74,6 @@ def sweep(
     if csv and result.rows:
         _write_in_order(csv, result)
     if plot and result.rows:
-        from mfcp_compiler.report import sweep_chart
-
         write_picture(plot, sweep_chart(result))
     show(as_json, {"table": result.table, "interrupted": result.interrupted}, *_lines(result))
     if result.interrupted:
@@ -86,10 +83,8 @@ def sweep(
         raise Exit(1)
 
 
-def _recorder(csv: Path | None, advance: Callable[..., None]) -> Callable[["Sweep", "Row"], None]:
-    from mfcp_compiler.tables import write_csv
-
-    def record(result: "Sweep", row: "Row") -> None:
+def _recorder(csv: Path | None, advance: Callable[..., None]) -> Callable[[Sweep, Row], None]:
+    def record(result: Sweep, row: Row) -> None:
         done, is_first = len(result.rows), len(result.rows) == 1
         if csv:
             with csv.open("w" if is_first else "a", encoding="utf-8", newline="") as file:
@@ -99,10 +94,8 @@ def _recorder(csv: Path | None, advance: Callable[..., None]) -> Callable[["Swee
     return record
 
 
-def _write_in_order(csv: Path, result: "Sweep") -> None:
+def _write_in_order(csv: Path, result: Sweep) -> None:
     """The rows that were written as they came stay until these are whole."""
-    from mfcp_compiler.tables import write_csv
-
     if csv.is_file():
         write_csv(
             ordered := csv.resolve().with_name(f".{csv.name}.{os.getpid()}"), result.columns()
@@ -112,7 +105,7 @@ def _write_in_order(csv: Path, result: "Sweep") -> None:
     note(f"Wrote {csv}.")
 
 
-def _lines(result: "Sweep") -> list[str]:
+def _lines(result: Sweep) -> list[str]:
     columns, rows = result.columns(), result.table
     given = list(columns)[: list(columns).index("cost")]
     after = list(columns)[len(given) + 2 : -2]

@@ -5,17 +5,20 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
 import mfcp_compiler as mfcp
 from mfcp_compiler.cli.options import AsJson, Game, Overrides, Source, compiled, unless_infeasible
 from mfcp_compiler.cli.printing import entries, note, show
-
-if TYPE_CHECKING:
-    from mfcp_compiler.codegen import CompiledModel
-    from mfcp_compiler.dgm import Progress
+lazy from mfcp_compiler.cli.progress import progress_bar
+lazy from mfcp_compiler.codegen import CompiledModel
+lazy from mfcp_compiler.dgm import Progress, join_cluster
+lazy from mfcp_compiler.presentation import as_text
+lazy from mfcp_compiler.report import write_figures
+lazy from mfcp_compiler.runs.folder import REPLACEMENT, discard_if_unused, holds_run
+lazy from mfcp_compiler.runs.naming import fresh_folder, latest_run
 
 RUNS = Path("runs")
 
@@ -84,10 +87,6 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train the value function, and measure its error."""
-    from mfcp_compiler.cli.progress import progress_bar
-    from mfcp_compiler.runs.folder import discard_if_unused, holds_run
-    from mfcp_compiler.runs.naming import fresh_folder, latest_run
-
     _join(coordinator, processes, process_id)
     model = compiled(source, overrides)
     writes = not process_id
@@ -136,7 +135,7 @@ def train(
         raise Exit(1)
 
 
-def _show_progress(advance: Callable[..., None], progress: "Progress") -> None:
+def _show_progress(advance: Callable[..., None], progress: Progress) -> None:
     if progress.measured is None:
         advance(progress.share, f"step {progress.step}, loss {progress.loss:.2e}")
     else:
@@ -150,22 +149,16 @@ def _join(coordinator: str | None, processes: int | None, process_id: int | None
         raise mfcp.ProblemError("give --coordinator, --processes and --process-id together.")
     if not 0 <= process_id < processes:
         raise mfcp.ProblemError(f"--process-id must be from 0 to {processes - 1}.")
-    from mfcp_compiler.dgm import join_cluster
-
     join_cluster(coordinator, processes, process_id)
 
 
-def _introduce(model: "CompiledModel", game: bool) -> None:
-    from mfcp_compiler.presentation import as_text
-
+def _introduce(model: CompiledModel, game: bool) -> None:
     print(as_text(model, game), end="\n\n", flush=True)
 
 
-def _conclude(folder: Path, figures: bool, as_json: bool, solution: "mfcp.Solution") -> None:
+def _conclude(folder: Path, figures: bool, as_json: bool, solution: mfcp.Solution) -> None:
     _summarise(solution, folder, as_json)
     if figures:
-        from mfcp_compiler.report import write_figures
-
         try:
             note("Drawing the main figures.")
             write_figures(solution, folder / "figures")
@@ -175,8 +168,6 @@ def _conclude(folder: Path, figures: bool, as_json: bool, solution: "mfcp.Soluti
 
 
 def _how_to_go_on(source: str, overrides: list[str] | None, folder: Path, replaces: bool) -> str:
-    from mfcp_compiler.runs.folder import REPLACEMENT, holds_run
-
     saved = folder / REPLACEMENT if replaces else folder
     if not holds_run(saved):
         return (
@@ -190,7 +181,7 @@ def _how_to_go_on(source: str, overrides: list[str] | None, folder: Path, replac
     return f"Stopped. The run is saved in {saved}. To go on:\n  {command}"
 
 
-def _summarise(solution: "mfcp.Solution", folder: Path, as_json: bool) -> None:
+def _summarise(solution: mfcp.Solution, folder: Path, as_json: bool) -> None:
     model, last, verdict = solution.central.model, solution.checkpoint, solution.verdict
     assert verdict is not None
     value, start = (

@@ -21,9 +21,7 @@ class AgentNetwork(SharedNetwork):
     base: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def correcting(
-        cls, network: Any, weights: dict[str, np.ndarray], agents: int
-    ) -> "AgentNetwork":
+    def correcting(cls, network: Any, weights: dict[str, np.ndarray], agents: int) -> AgentNetwork:
         sizes = {x.name: getattr(network, x.name) for x in fields(SharedNetwork)}
         layers = {name: list(x.shape) for name, x in weights.items()}
         return cls(

@@ -57,7 +57,7 @@ class Budget:
     """The round that a second optimiser takes."""
 
     @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "Budget":
+    def from_data(cls, data: dict[str, Any]) -> Budget:
         budget = cls(**deepcopy(data))
         budget.spent = Amount(*budget.spent)
         return budget

@@ -62,7 +62,7 @@ class Checkpoint:
         """The losses, averaged over each chunk of steps."""
         return dict(zip(HISTORY, self.arrays["history"].T, strict=True))
 
-    def ended(self) -> "Checkpoint":
+    def ended(self) -> Checkpoint:
         """This one with its budget closed, so that training on from it begins a new one."""
         return Checkpoint(
             self.record | {"state": self.record["state"] | {"finished": True}}, self.arrays

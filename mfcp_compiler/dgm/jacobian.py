@@ -24,7 +24,7 @@ class Layer(NamedTuple):
     pull: Array
     slope_pull: Array
 
-    def scaled(self, factor: Array) -> "Layer":
+    def scaled(self, factor: Array) -> Layer:
         return self._replace(inputs=factor * self.inputs, input_slopes=factor * self.input_slopes)
 
     def times(self, move: Array) -> Array:

@@ -49,7 +49,7 @@ class PlainNetwork:
     @classmethod
     def sized(
         cls, model: Model, scales: Scales, signals: Signals, width: int | None
-    ) -> "PlainNetwork":
+    ) -> PlainNetwork:
         return cls(model, width or 50)
 
     def __call__(self, dense: Dense, t: Array, m: Array, dtype: Any) -> Array:

@@ -57,7 +57,7 @@ class Front(NamedTuple):
     speed: Any
 
     @classmethod
-    def at(cls, t: Any, m: Any, tolerance: Any) -> "Front":
+    def at(cls, t: Any, m: Any, tolerance: Any) -> Front:
         return cls(t, m, tolerance, 0 * t, 0 * t, 0 * m, 0 * t)
 
 

@@ -87,7 +87,7 @@ class SharedNetwork:
     @classmethod
     def sized(
         cls, model: Model, scales: Scales, signals: Signals, width: int | None
-    ) -> "SharedNetwork":
+    ) -> SharedNetwork:
         classes = _classes(model)
         shared = _modes(np.bincount(classes).max())
         count = max(classes) + 1

@@ -29,7 +29,7 @@ class Signals:
     values: np.ndarray  # (cells, 2, signals), at each cell's Gauss points
 
     @classmethod
-    def read(cls, inspector: Inspector, fastest: float) -> "Signals":
+    def read(cls, inspector: Inspector, fastest: float) -> Signals:
         """The principal components in time of H and of the flow's speed, at a few laws."""
         model, rng = inspector.model, np.random.default_rng(0)
         laws = model.state_space.draw(rng, 12, "uniform")

@@ -23,7 +23,7 @@ class Probes(NamedTuple):
     u: np.ndarray
 
     @classmethod
-    def of(cls, model: Model) -> "Probes":
+    def of(cls, model: Model) -> Probes:
         rng, box = np.random.default_rng(0), model.control_set
         m = np.vstack([model.state_space.draw(rng, 24, kind) for kind in ("uniform", "vertex")])
         u = [box.sample(rng.random(box.lower.shape).round(k % 2 * 9)) for k in range(2 * len(m))]

@@ -44,11 +44,11 @@ class Path:
     A switch that is thrown within a cell is held at its mean there, which keeps the second order.
     """
 
-    def moved(self, move: "Path", share: float) -> "Path":
+    def moved(self, move: Path, share: float) -> Path:
         y, v = self.y + share * move.y, self.v + share * move.v
         return replace(self, y=y, v=v, theta=self.theta + share * move.theta)
 
-    def since(self, other: "Path") -> "Path":
+    def since(self, other: Path) -> Path:
         return self.moved(other, -1)
 
     @property

@@ -104,7 +104,7 @@ class Equilibrium(Tabular):
     def controls_at(self, times: np.ndarray) -> np.ndarray:
         return self.controls.take(self.times.searchsorted(times, "right") - 1, axis=0, mode="clip")
 
-    def at(self, times: np.ndarray) -> "Equilibrium":
+    def at(self, times: np.ndarray) -> Equilibrium:
         """The same, listed at other times."""
         if len(times) < 3:
             return self

@@ -37,12 +37,12 @@ class Mixture(NamedTuple):
     switches: Any  # for each unknown, whether agents only ever take its bounds
 
     @classmethod
-    def of_all(cls, model: Model) -> "Mixture":
+    def of_all(cls, model: Model) -> Mixture:
         free = np.flatnonzero(model.lower < model.upper)
         return cls(model.control_set.project(0.0), free, free[:0], np.zeros((0, 2)), free < 0)
 
     @classmethod
-    def of_none(cls, model: Model) -> "Mixture":
+    def of_none(cls, model: Model) -> Mixture:
         return cls.of_all(model)._replace(slots=np.zeros(0, int), switches=np.zeros(0, bool))
 
     def play(self, model: Model, t: Array, m: Array, x: Array) -> Play:

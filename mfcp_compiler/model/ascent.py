@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,10 +30,10 @@ class Incumbent(NamedTuple):
         size = jnp.abs(self.gain) + _dot(jnp.abs(self.slope), jnp.abs(self.control))
         return (self.gap <= 1e-11 * size) | jnp.isinf(self.gain)
 
-    def unsettled(self) -> "Incumbent":
+    def unsettled(self) -> Incumbent:
         return self._replace(ceiling=jnp.full_like(self.ceiling, jnp.inf))
 
-    def merged(self, other: "Incumbent", concave: bool) -> "Incumbent":
+    def merged(self, other: Incumbent, concave: bool) -> Incumbent:
         best = choose(other.gain > self.gain, other, self)
         if concave:
             return best._replace(ceiling=jnp.minimum(self.ceiling, other.ceiling))
@@ -50,7 +50,7 @@ class Box:
     def origin(self) -> Array:
         return jnp.clip(0.0, self.lower, self.upper)
 
-    def within(self, distance: Array) -> "Box":
+    def within(self, distance: Array) -> Box:
         lower = jnp.where(jnp.isinf(self.lower), self.origin - distance, self.lower)
         upper = jnp.where(jnp.isinf(self.upper), self.origin + distance, self.upper)
         return Box(self.gain, lower, upper)
@@ -190,10 +190,9 @@ def dilate(box: Box, start: Incumbent, *, concave: bool = True) -> Incumbent:
     return _iterate(advance, state, 400 + 100 * n)
 
 
-State = TypeVar("State", _Momentum, _Sweeps, _Dilation)
-
-
-def _iterate(advance: Callable[[State], State], state: State, steps: int | Array) -> Incumbent:
+def _iterate[State: (_Momentum, _Sweeps, _Dilation)](
+    advance: Callable[[State], State], state: State, steps: int | Array
+) -> Incumbent:
     """Advance each row until it settles or stops."""
 
     def running(s: State) -> Array:

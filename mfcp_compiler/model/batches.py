@@ -4,14 +4,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-_Result = TypeVar("_Result")
 _worker = threading.local()
 
 
@@ -34,7 +33,7 @@ def in_batches(function: Callable[..., Any], size: int, *columns: np.ndarray) ->
     return whole
 
 
-def on_threads(function: Callable[..., _Result], *columns: Iterable) -> Iterator[_Result]:
+def on_threads[Result](function: Callable[..., Result], *columns: Iterable) -> Iterator[Result]:
     """`map` for work that is spent in compiled code. An interrupt ends it at `obey_interrupt`."""
     ended = threading.Event()
     workers = min(os.cpu_count() or 1, 4)

@@ -1,7 +1,7 @@
 """The best of a few candidate controls, elementwise. Ties go to the lowest control."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 Gain = Callable[[Array], Array]
-T = TypeVar("T")
 
 _LADDER = (0, 4, 8, 12, 16, 20, 24, 28, 32, 48, 64, 128, 192, 256)
 """Exponents of the distances tried towards an infinite bound. Powers of two scale exactly."""
@@ -19,7 +18,7 @@ class Scored(NamedTuple):
     control: Array
     gain: Array
 
-    def or_better(self, other: "Scored") -> "Scored":
+    def or_better(self, other: Scored) -> Scored:
         tied = (other.gain == self.gain) & (other.control < self.control)
         return choose((other.gain > self.gain) | tied, other, self)
 
@@ -76,7 +75,7 @@ def scored(gain: Gain, control: Array) -> Scored:
     return Scored(control, jnp.where(jnp.isnan(value), -jnp.inf, value))
 
 
-def choose(condition: Array, first: T, second: T) -> T:
+def choose[T](condition: Array, first: T, second: T) -> T:
     """`where` over records whose arrays start with the axes of `condition`."""
 
     def where(a: Array, b: Array) -> Array:

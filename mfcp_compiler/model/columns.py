@@ -1,17 +1,15 @@
 """Results as named columns, headed as a points file is, so that one can be read back as points."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
+lazy import pandas as pd
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model.batches import padded
 from mfcp_compiler.model.model import Model
 from mfcp_compiler.tables.dates import dates_at, spelled
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Columns = dict[str, np.ndarray]
 
@@ -21,10 +19,8 @@ class Tabular:
 
     model: Model | None
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The columns that `--csv` writes."""
-        import pandas as pd
-
         frame = pd.DataFrame(self.columns())
         return frame.assign(date=pd.to_datetime(frame["date"])) if "date" in frame else frame
 

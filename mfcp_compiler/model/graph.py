@@ -18,7 +18,7 @@ class DenseGraph:
     present: np.ndarray  # (d, d) bool, false on the diagonal
 
     @classmethod
-    def complete(cls, d: int) -> "DenseGraph":
+    def complete(cls, d: int) -> DenseGraph:
         return cls(~np.eye(d, dtype=bool))
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,6 @@ from mfcp_compiler.model.work import operations
 
 Policy = Callable[[Array, Array], Array]
 """A feedback (t, m) -> control."""
-_Value = TypeVar("_Value")
 
 
 FADED = 18.0
@@ -61,7 +60,7 @@ class Bound:
         return self.function(self.parameters, *arguments)
 
 
-def _shared(function: Callable[[Any], _Value]) -> "cached_property[_Value]":
+def _shared[Value](function: Callable[[Any], Value]) -> cached_property[Value]:
     """A property that is worked out once, for a model's origin."""
     name = function.__name__
     return cached_property(
@@ -69,11 +68,11 @@ def _shared(function: Callable[[Any], _Value]) -> "cached_property[_Value]":
     )
 
 
-def _concrete(function: Callable[[Any], _Value]) -> "cached_property[_Value]":
+def _concrete[Value](function: Callable[[Any], Value]) -> cached_property[Value]:
     """A property in NumPy. While the parameters are traced, it is the origin's."""
 
     @wraps(function)
-    def read(model: "Model") -> _Value:
+    def read(model: Model) -> Value:
         is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(model))
         return getattr(model.origin, function.__name__) if is_traced else function(model)
 
@@ -142,11 +141,11 @@ class Model:
     """The numbers that vary, which the `Bound` functions read in place of those compiled in."""
 
     @property
-    def origin(self) -> "Model":
+    def origin(self) -> Model:
         """The model whose compiled programs this one shares."""
         return vars(self).get("_origin", self)
 
-    def with_parameters(self, parameters: Mapping[str, Any], **changes: Any) -> "Model":
+    def with_parameters(self, parameters: Mapping[str, Any], **changes: Any) -> Model:
         """A model of the same origin."""
         bound: dict = {
             k: Bound(x.function, parameters) for k, x in vars(self).items() if type(x) is Bound
@@ -155,12 +154,12 @@ class Model:
         vars(model)["_origin"] = self.origin
         return model
 
-    def tree_flatten(self) -> tuple[tuple, "Model"]:
+    def tree_flatten(self) -> tuple[tuple, Model]:
         varying = (dict(self.parameters), self.discount, self.horizon) if self.parameters else ()
         return varying, self.origin
 
     @classmethod
-    def tree_unflatten(cls, origin: "Model", children: tuple) -> "Model":
+    def tree_unflatten(cls, origin: Model, children: tuple) -> Model:
         if not children:
             return origin
         return origin.with_parameters(children[0], discount=children[1], horizon=children[2])
@@ -321,7 +320,7 @@ class Model:
         """Whether u, or a named part of it, is an edge array."""
         return part.shape == self.graph.shape and (self.edge_controls or part.ndim == 2)
 
-    def smoothed(self, width: Array | float | None) -> "Model":
+    def smoothed(self, width: Array | float | None) -> Model:
         if width is None or self.smoothing is None:
             return self
         return replace(self, **self.smoothing(jnp.asarray(width)))

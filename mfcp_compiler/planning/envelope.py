@@ -157,7 +157,7 @@ def _retreat(model: Model, shared: Shared, used: Array, carry: tuple, columns: t
 
         numbers, ends, *others = jax.grad(lagrangian, range(4))(model, times, x, u)
         before, slope = (jnp.where(jnp.isfinite(y), y, 0) for y in others)
-        totals = list(map(jnp.add, totals, jax.tree.leaves(numbers)))
+        totals = list(map(jnp.add, totals, jax.tree.leaves(numbers), strict=False))
         return (before, totals), (ends[:2], slope)
 
     return loop(step, used, carry, columns)

@@ -76,7 +76,7 @@ class _Groups:
         return int(self.group.max(initial=-1)) + 1
 
     @classmethod
-    def of(cls, model: Model) -> "_Groups":
+    def of(cls, model: Model) -> _Groups:
         shape, graph = model.lower.shape, model.graph
         if not model.is_on_edges(model.lower):
             group, owner = np.arange(model.lower.size).reshape(shape), np.zeros(shape, int)

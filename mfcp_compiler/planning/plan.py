@@ -54,7 +54,7 @@ class Effort:
     """Whether the listed controls matter, beside the cost."""
 
     @classmethod
-    def full(cls, model: Model) -> "Effort":
+    def full(cls, model: Model) -> Effort:
         size = model.entries
         cells = 16 if size < 2_000 else 8
         return cls(
@@ -65,7 +65,7 @@ class Effort:
         )
 
     @classmethod
-    def for_the_cost(cls, model: Model, guesses: int) -> "Effort":
+    def for_the_cost(cls, model: Model, guesses: int) -> Effort:
         return replace(cls.full(model), guesses=guesses, lists=False)
 
 

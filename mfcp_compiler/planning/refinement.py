@@ -34,7 +34,7 @@ class Level:
     error: float
     drop: float = np.nan
     """What the last bisection saved."""
-    coarser: "Level | None" = None
+    coarser: Level | None = None
     """The level that was bisected."""
 
     def settled(self, tolerance: float) -> bool:

@@ -89,7 +89,7 @@ class Plan(Tabular):
     def policy(self) -> Partial:
         return held(self.times, self.controls)
 
-    def completed(self, terms: np.ndarray, costates: np.ndarray) -> "Plan":
+    def completed(self, terms: np.ndarray, costates: np.ndarray) -> Plan:
         """With the terms of the listed controls, and costates that are discounted to the start."""
         assert self.model is not None
         model, shares = self.model, np.abs(terms) / (np.abs(terms).sum() or 1)

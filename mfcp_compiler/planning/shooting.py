@@ -110,7 +110,7 @@ class Shooting:
         found = in_windows(kernel, _window(self.model), (), (self.times, point, weights))[1]
         return jax.tree.map(_finite, found)
 
-    def corrected(self, point: np.ndarray) -> "Shooting":
+    def corrected(self, point: np.ndarray) -> Shooting:
         """With offsets from three short steps for each, extrapolated."""
         coarse, times, n = self._raw(self.times, point), self.times, state_size(self.model)
         thirds, state = [], point[:, :n]

@@ -31,7 +31,7 @@ class Watch:
     interrupted: bool = False
 
     @contextmanager
-    def kept(self) -> Iterator["Watch"]:
+    def kept(self) -> Iterator[Watch]:
         """Within this, `report` speaks to it."""
         token = _watch.set(self)
         try:

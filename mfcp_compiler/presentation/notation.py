@@ -36,7 +36,7 @@ class Math(NamedTuple):
     text: str
     tex: str
 
-    def format(self, *parts: "Math", **named: "Math") -> "Math":
+    def format(self, *parts: Math, **named: Math) -> Math:
         """Fill in each spelling's braces. Doubled braces stand for TeX's own."""
         return Math(
             *(
@@ -45,7 +45,7 @@ class Math(NamedTuple):
             )
         )
 
-    def join(self, parts: list["Math"]) -> "Math":
+    def join(self, parts: list[Math]) -> Math:
         return Math(self.text.join(p.text for p in parts), self.tex.join(p.tex for p in parts))
 
 
@@ -70,7 +70,7 @@ class Notation:
             return Math("outside", r"\text{outside}")
         if state.name != "m":
             family = next(x for x in self.form.families if x.name == state.name)
-            places = map(self._member, family.indices, state.subscripts)
+            places = map(self._member, family.indices, state.subscripts, strict=False)
             inside = Math(", ", ", ").join(list(places))
             name = word(state.name)
             return Math("{}[{}]", "{}_{{{}}}").format(name, inside) if state.subscripts else name

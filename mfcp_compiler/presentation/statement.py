@@ -69,7 +69,7 @@ def summed(formula: sp.Expr, members: Members) -> sp.Expr:
 
 def total_cost(costs: tuple[Cost, ...]) -> sp.Expr:
     per_state = (c.formula if c.state is None else c.state * c.formula for c in costs)
-    return sp.Add(*map(summed, per_state, (c.members for c in costs)))
+    return sp.Add(*map(summed, per_state, (c.members for c in costs), strict=False))
 
 
 def flux(edge: EdgeFamily) -> sp.Expr:

@@ -42,14 +42,14 @@ class Grid:
     """The grid's real points are those where all of these hold."""
 
     @classmethod
-    def of(cls, members: Members) -> "Grid":
+    def of(cls, members: Members) -> Grid:
         if members.rows is not None:
             return cls(members.columns())
         axes = np.indices(members.shape, sparse=True)
         masks = (axes[0] != axes[1],) if members.complete else ()
         return cls(dict(zip(members.indices, axes, strict=True)), max(len(axes), 1), masks)
 
-    def at(self, symbol: sp.Symbol, values: np.ndarray) -> "Grid":
+    def at(self, symbol: sp.Symbol, values: np.ndarray) -> Grid:
         return replace(self, values={**self.values, symbol: values})
 
     def first(self, where: np.ndarray) -> dict[sp.Symbol, int] | None:
@@ -76,7 +76,7 @@ class Evaluator:
     """Each family's members and values, (trials, len(members))."""
 
     @classmethod
-    def of(cls, form: Form) -> "Evaluator":
+    def of(cls, form: Form) -> Evaluator:
         return cls(form.parameters, form.series, form.families, form.graph)
 
     def listed(self, formula: sp.Basic, members: Members, time: float | None = None) -> np.ndarray:

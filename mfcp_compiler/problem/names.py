@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,7 +20,6 @@ from mfcp_compiler.problem.scope import Scope
 from mfcp_compiler.problem.source import Place, Source
 from mfcp_compiler.tables.labels import Axis, whole
 
-Value = TypeVar("Value")
 BUILT_IN = ("m", "t", "T", "M", "d", "pi")
 
 
@@ -285,7 +284,7 @@ class Names(ABC):
             raise place.error(f"the member '{Counter(names).most_common(1)[0][0]}' is given twice.")
         return tuple(names)
 
-    def _once(self, key: str, place: Place, compute: Callable[[], Value]) -> Value:
+    def _once[Value](self, key: str, place: Place, compute: Callable[[], Value]) -> Value:
         """A top-level key is written with a leading =, which no declared name has."""
         if key in self._pending:
             cycle = " -> ".join([*self._pending[self._pending.index(key) :], key])

@@ -39,7 +39,7 @@ def _typed(text: str) -> Any:
     """A TOML value, or else a formula."""
     try:
         table = tomllib.loads(f"value = {text.replace('−', '-')}")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return plain(text)
     value = table["value"]
     return plain(value if len(table) == 1 and not hasattr(value, "isoformat") else text)

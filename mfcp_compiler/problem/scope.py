@@ -31,12 +31,12 @@ class Scope:
     wrapper: str = ""
     """`integral` or `final`, in a constraint that calls it. Only inside it may m be read."""
 
-    def over(self, members: Members) -> "Scope":
+    def over(self, members: Members) -> Scope:
         bindings = {k.name: k for k in members.indices} | dict(self.bindings)
         sizes = dict(zip(members.indices, members.shape, strict=True))
         return replace(self, bindings=bindings, sizes=sizes)
 
-    def with_index(self, name: str, size: int | None) -> tuple[sp.Symbol, "Scope"]:
+    def with_index(self, name: str, size: int | None) -> tuple[sp.Symbol, Scope]:
         """A sum's index, renamed if one around it has the name."""
         index = nodes.index(name)
         while index in self.sizes:
@@ -44,7 +44,7 @@ class Scope:
         bindings, sizes = {**self.bindings, name: index}, {**self.sizes, index: size}
         return index, replace(self, bindings=bindings, sizes=sizes)
 
-    def for_subscript(self) -> "Scope":
+    def for_subscript(self) -> Scope:
         return replace(
             self, what="a subscript", time=None, masses=False, controls=False, in_subscript=True
         )

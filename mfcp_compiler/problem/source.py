@@ -32,16 +32,16 @@ class Source:
     overridden: frozenset[tuple[str, ...]] = frozenset()
 
     @classmethod
-    def from_toml(cls, text: str, file: str) -> "Source":
+    def from_toml(cls, text: str, file: str) -> Source:
         text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").translate(_PASTED))
         try:
             return cls(tomllib.loads(text), file, text)
         except tomllib.TOMLDecodeError as error:
             raise _toml_error(str(error), text, file) from None
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             raise ProblemError(f"{file}: a value is too long or nested too deeply.") from None
 
-    def at(self, *path: str) -> "Place":
+    def at(self, *path: str) -> Place:
         return Place(self, path)
 
 
@@ -59,7 +59,7 @@ class Place:
             value = value[key]
         return value
 
-    def entries(self) -> Iterator[tuple[str, "Place"]]:
+    def entries(self) -> Iterator[tuple[str, Place]]:
         """The keys of the table that stands here, if any does."""
         if not _holds(self.source.keys, self.path):
             return

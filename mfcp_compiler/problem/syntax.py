@@ -68,7 +68,7 @@ def parse(text: str, place: Place) -> Parsed:
         column = (error.offset or len(text)) - 1
         cause = error.msg if "(" in error.msg or "[" in error.msg or "'" in error.msg else ""
         raise _error(text, place, column, cause or "an operand is missing or misplaced") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise place.error("the formula has too many terms. Use Sum.") from None
 
 

@@ -116,7 +116,7 @@ def _parts(
 
 
 @lru_cache(maxsize=1)
-def acts_in(model: Model) -> "scipy.sparse.csr_array":
+def acts_in(model: Model) -> scipy.sparse.csr_array:
     """1 where a control, (k,), changes a rate or a cost of a state, (d,). If unknown, of all."""
     graph, size, count = model.graph, model.lower.size, len(model.control_labels)
     if model.is_on_edges(model.lower) and count == len(graph.source):

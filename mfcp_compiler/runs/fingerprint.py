@@ -80,7 +80,7 @@ def _alike(a: Any, b: Any) -> bool:
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         return a.keys() == b.keys() and all(_alike(a[key], b[key]) for key in a)
     if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_alike, a, b))
+        return len(a) == len(b) and all(map(_alike, a, b, strict=False))
     if isinstance(a, np.ndarray | float) and isinstance(b, np.ndarray | float):
         return not _far(np.asarray(a), np.asarray(b))
     return type(a) is type(b) and bool(a == b)

@@ -54,7 +54,7 @@ class Job:
         return asdict(self)
 
     @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "Job":
+    def from_data(cls, data: dict[str, Any]) -> Job:
         return cls(**{**data, "settings": Settings(**data["settings"])})
 
     def first_attempt(self, model: Model, embedding: Embedding | None) -> Attempt:

@@ -141,7 +141,7 @@ class Region:
         )
 
     @cached_property
-    def _cloud(self) -> tuple["scipy.spatial.KDTree", np.ndarray]:
+    def _cloud(self) -> tuple[scipy.spatial.KDTree, np.ndarray]:
         """Points on flows, and how far each speaks for: about the gap to neighbouring flows."""
         assert self.policy is not None
         model = self.embedding.closed if self.embedding else self.model

@@ -47,7 +47,7 @@ from mfcp_compiler.verify.feedback import (
 )
 from mfcp_compiler.verify.verdict import Verdict
 
-Law = ArrayLike | Mapping[str, float] | str
+type Law = ArrayLike | Mapping[str, float] | str
 PathLike = str | os.PathLike[str]
 
 CHUNK = 2**20
@@ -90,7 +90,7 @@ class Solution:
         return self.checkpoint.settings.agents
 
     @cached_property
-    def mean_field(self) -> "Solution":
+    def mean_field(self) -> Solution:
         """The solution that a run of N agents corrects. Any other run is its own."""
         return (
             Solution(self.model, mean_field_of(self.model, self.checkpoint))
@@ -117,7 +117,7 @@ class Solution:
         """The model with the values of the problem's file."""
         return self._varied.models.model if self._varied else self.model
 
-    def at(self, **parameters: Any) -> "Solution":
+    def at(self, **parameters: Any) -> Solution:
         """The same run, with its `model` and its defaults at these values of varied parameters."""
         values = self.chosen(parameters)
         if values.ndim > 1:
@@ -125,7 +125,7 @@ class Solution:
         return self._at(values)
 
     @property
-    def central(self) -> "Solution":
+    def central(self) -> Solution:
         """At the file's values or, where those were not trained on, in the middle of the range."""
         return self._at(self._varied.centre) if self._varied and self.pinned is None else self
 
@@ -268,7 +268,7 @@ class Solution:
     def _varied(self) -> Varied | None:
         return self.embedding.varied if self.embedding else None
 
-    def _at(self, values: np.ndarray) -> "Solution":
+    def _at(self, values: np.ndarray) -> Solution:
         if not self._varied:
             return self
         other = replace(self, model=self._varied.models.at(values), pinned=values)
@@ -277,7 +277,7 @@ class Solution:
 
     def _points(
         self, t: ArrayLike, m: Law | None, left: Left, parameters: Any, counted: bool = True
-    ) -> "_Points":
+    ) -> _Points:
         parameters = dict(parameters or {})
         rounds = parameters.pop("round", False)
         times, *parts = points_of(self.model, t, self.law_of(m, rounds) if counted else m, left)
@@ -293,15 +293,13 @@ class Solution:
         )
         return _Points(np.broadcast_to(times, shape or 1), next(rows), next(rows), not shape)
 
-    def _each(self, answer: Callable, at: "_Points") -> list:
+    def _each(self, answer: Callable, at: _Points) -> list:
         def one(t: float, point: np.ndarray, values: np.ndarray) -> Any:
             return answer((own := self._at(values)).model, own.network, t, point)
 
         return list(on_threads(one, *at[:3]))
 
-    def _evaluate(
-        self, quantity: Callable, at: "_Points", numbers: int = 0, aim: bool = True
-    ) -> Any:
+    def _evaluate(self, quantity: Callable, at: _Points, numbers: int = 0, aim: bool = True) -> Any:
         self.region.require(at.t, at.points)
         points = aimed(self.model, self.network, *at[:3]) if aim else at.points
         most = max(1, CHUNK // max(numbers, 32 * self.model.size))

@@ -25,7 +25,7 @@ Solve = Callable[[int, Plan | None, bool], Plan | None]
 
 
 class Task(Protocol):
-    def __call__(self, solve: Solve) -> list["Task"]:
+    def __call__(self, solve: Solve) -> list[Task]:
         """Plans some rows, and returns what is left to do."""
 
 

@@ -31,7 +31,7 @@ class Question:
     @classmethod
     def asked(
         cls, t: float, initial: Any, left: Left, every: float | None, tolerance: float | None
-    ) -> "Question":
+    ) -> Question:
         return cls(t, initial, left, every, TOLERANCE if tolerance is None else tolerance)
 
     def __post_init__(self) -> None:

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy import pandas as pd
 
 from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.codegen.compiled_variation import Differentiable, parameters_of, variation
@@ -21,9 +22,6 @@ from mfcp_compiler.planning.result import Plan
 from mfcp_compiler.problem.inputs import DISCOUNT, HORIZON, INITIAL
 from mfcp_compiler.studies.question import Question
 from mfcp_compiler.tables.scenarios import by_name
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 ACCURACY = 1e-4
 _FLOOR = 1e-2
@@ -55,9 +53,7 @@ class Sensitivities(dict[str, Any]):
     ranked: list[Effect]
     """By the size of the elasticity. An array stands as a whole, and with its chief entries."""
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.ranked, columns=Effect._fields).set_index("name")
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from mfcp_compiler.codegen import CompiledModel
 from mfcp_compiler.codegen.compiled_variation import variation
@@ -20,9 +21,6 @@ from mfcp_compiler.studies.branches import Task, tasks_of
 from mfcp_compiler.studies.crew import Crew
 from mfcp_compiler.studies.question import Question
 from mfcp_compiler.tables.scenarios import Scenarios
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _KEPT = 5
 """Plans, for the figure."""
@@ -73,10 +71,8 @@ class Sweep:
             found[f"price[{name}]"] = [row["prices"].get(name, np.nan) for row in rows]
         return found | {key: [row[key] for row in rows] for key in ("status", "reason")}
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The columns that `--csv` writes."""
-        import pandas as pd
-
         return pd.DataFrame(self.columns())
 
     def __repr__(self) -> str:

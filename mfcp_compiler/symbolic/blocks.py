@@ -167,7 +167,7 @@ def _by_state(terms: list[Term]) -> sp.Expr:
     for term in terms:
         groups[tuple(term.over.items()), term.conditions, term.state].append(term)
     per_head = [sp.Add(*(x.weight * x.shape for x in group)) for group in groups.values()]
-    return sp.Add(*map(_total, (group[0] for group in groups.values()), per_head))
+    return sp.Add(*map(_total, (group[0] for group in groups.values()), per_head, strict=False))
 
 
 def _varies_in_sum(term: Term) -> bool:

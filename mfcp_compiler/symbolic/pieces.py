@@ -74,7 +74,7 @@ def _innermost_switch(expr: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
 def _on_branch(piece: sp.Expr, node: sp.Expr, branch: sp.Expr) -> sp.Expr:
     try:
         return piece.xreplace({node: branch})
-    except (TypeError, ValueError):  # SymPy compares no NaN or log(0), as in Max(log(Max(a, 0)), 1)
+    except TypeError, ValueError:  # SymPy compares no NaN or log(0), as in Max(log(Max(a, 0)), 1)
         raise GaveUp("the cost compares a value that is undefined at some controls") from None
 
 

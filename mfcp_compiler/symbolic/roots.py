@@ -70,7 +70,7 @@ class Solver:
         forms = [expr, sp.powsimp(expr, combine="exp"), factored(expr)]
         return min(forms, key=lambda form: form.count(self.x))
 
-    def _deeper(self, x: sp.Symbol | None = None) -> "Solver":
+    def _deeper(self, x: sp.Symbol | None = None) -> Solver:
         return Solver(x or self.x, self.ranges, self.depth + 1)
 
     def _zeros_of_any(self, factors: Iterable[sp.Expr]) -> Roots:

@@ -25,7 +25,7 @@ def checked_left(left: Left, whole: Mapping[str, float], points: tuple[int, ...]
             table[..., k] = (
                 Notation.of([amount]).value(amount) if isinstance(amount, str) else amount
             )
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ProblemError(f"left[{name}] must be a number, or one for each point.") from None
         if not np.isfinite(table[..., k]).all():
             raise ProblemError(f"left[{name}] must be finite.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
+lazy import pandas as pd
 
 from mfcp_compiler.errors import EntryError
 
@@ -37,8 +38,6 @@ def are_dates(cells: Sequence[str]) -> bool:
 
 def read_dates(cells: Sequence[str]) -> np.ndarray:
     """As datetime64. Times with offsets are put on the clock of the earliest."""
-    import pandas as pd
-
     known = [is_date(x) or bool(_COMPACT.fullmatch(x)) for x in cells]
     texts = pd.Series(_with_years_first(cells), dtype=object).where(known)
     day_ends = texts.str.contains(_MIDNIGHT, na=False)

@@ -46,7 +46,7 @@ class Axis:
     size: int | None = None
     names: tuple[str, ...] = ()
     """Empty where the members are only numbered."""
-    lent: "Axis | None" = None
+    lent: Axis | None = None
     """Where they are, the labels of the first table that had some. Later tables follow it."""
 
     def find(self, label: str) -> int | None:
@@ -92,7 +92,7 @@ class Axis:
             loose.setdefault(mangled, k)
         return {name: k for k, name in enumerate(self.names)}, loose
 
-    def _named_by(self, labels: list[str]) -> "Axis":
+    def _named_by(self, labels: list[str]) -> Axis:
         """Numbers count from 0, or from 1 if they reach the size. Other labels name the members."""
         names, size = names_in(labels), self.size
         if size and all(whole(x) is not None for x in names):

@@ -122,7 +122,7 @@ def _state_in(label: Any, states: Axis) -> str:
 def _floats(values: Any, what: str) -> np.ndarray:
     try:
         return np.asarray(values, dtype=float)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ProblemError(f"{what} must be made of numbers, not {values!r:.60}.") from None
 
 

@@ -41,7 +41,7 @@ class Notation:
     """Whether a point may mark thousands, though no number shows the decimal mark."""
 
     @classmethod
-    def of(cls, cells: Iterable[str]) -> "Notation":
+    def of(cls, cells: Iterable[str]) -> Notation:
         for cell in (tidy(x) for x in cells if "." in x or "," in x):
             marks = re.findall("[.,]", cell)
             if marks and _NUMERAL.fullmatch(cell) and not _EITHER.fullmatch(cell):
@@ -49,7 +49,7 @@ class Notation:
                 return cls({",": ".", ".": ","}[marks[-1]] if repeats else marks[-1])
         return cls(None)
 
-    def in_doubt(self, cells: Sequence[str], has_semicolons: bool) -> "Notation":
+    def in_doubt(self, cells: Sequence[str], has_semicolons: bool) -> Notation:
         """1.200 is likely no decimal between semicolons, or beside whole numbers such as 950."""
         if self.mark:
             return self

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.tables.dates import is_date
@@ -65,7 +66,7 @@ class Sheet:
     header_line: int = 0
 
     @classmethod
-    def read(cls, source: Any, content: Content = "table") -> "Sheet":
+    def read(cls, source: Any, content: Content = "table") -> Sheet:
         """From a path, or from the CSV that a pandas Series or DataFrame writes."""
         if is_frame(source):
             return _parsed(f"the {type(source).__name__}", source.to_csv(), ",").under(0, 1)
@@ -76,10 +77,10 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: Any) -> "Sheet":
+    def __getitem__(self, rows: Any) -> Sheet:
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
-    def under(self, row: int, first: int) -> "Sheet":
+    def under(self, row: int, first: int) -> Sheet:
         """The rows from `first` on, headed by `row`. R leaves out the cell above its labels."""
         header, body = self.cells[row].tolist(), self[first:]
         if not len(body):
@@ -135,8 +136,6 @@ class Sheet:
 
 
 def _parsed(name: str, text: str, delimiter: str) -> Sheet:
-    import pandas as pd
-
     separator, lines = delimiter or "\x1f", text.split("\n")
     width = 1 + max(line.count(separator) for line in lines)
     if width * len(lines) > CSV_BYTES:

@@ -81,7 +81,7 @@ class Subject:
         return self._answers[point]
 
     @cached_property
-    def numeric(self) -> "Subject | None":
+    def numeric(self) -> Subject | None:
         """The same problem with no closed form, if it has any."""
         if isinstance(self.model, CompiledModel) and any(
             s.method == "closed" for s in self.model.sups

@@ -180,7 +180,7 @@ class _Budget:
     rival: Effort
 
     @classmethod
-    def of(cls, model: Model, flows: list[Flow], seconds: float) -> "_Budget":
+    def of(cls, model: Model, flows: list[Flow], seconds: float) -> _Budget:
         """A plan costs by the edge, and more where the flows needed many steps."""
         edges = model.entries
         steps = max(100, float(np.mean([len(flow.times) for flow in flows])))

@@ -87,7 +87,7 @@ class Verdict:
     at_initial: dict[str, Any] | None = None
     """For N agents: V^N with its bounds, beside the mean field's value and feedback."""
 
-    def judged(self) -> "Verdict":
+    def judged(self) -> Verdict:
         return replace(self, accepted=not self.failures)
 
     @property

@@ -134,7 +134,9 @@ def test_a_switching_curve_is_placed_far_more_finely_than_the_mesh():
 
 def test_triangles_stay_inside_the_region():
     region = region_of(replace(hand_models.poster(3), domain=lambda m: m[0] >= 0.5))
-    chart = value_chart(SimpleNamespace(kind="control", region=region, value=lambda t, m: t + m[:, 1]))
+    chart = value_chart(
+        SimpleNamespace(kind="control", region=region, value=lambda t, m: t + m[:, 1])
+    )
     laws = np.column_stack([chart.table[f"m[{i}]"] for i in range(3)])
     assert laws[:, 0].min() == pytest.approx(0.5, abs=0.02)
     assert region.contains(chart.table["t"], laws).all()
@@ -144,7 +146,9 @@ def test_triangles_stay_inside_the_region():
 
 def test_many_states_get_slices_whose_ends_are_in_the_table(tmp_path):
     region = region_of(hand_models.poster(40))
-    chart = value_chart(SimpleNamespace(kind="control", region=region, value=lambda t, m: 1 + t * m[:, 0]))
+    chart = value_chart(
+        SimpleNamespace(kind="control", region=region, value=lambda t, m: 1 + t * m[:, 0])
+    )
     table = rows(chart.save(tmp_path).with_suffix(".csv"))
     even = [row for row in table if "even" in row["slice"] and row["state"] and float(row["s"])]
     assert [float(row["mass"]) for row in even] == pytest.approx([1 / 40] * 40)

@@ -149,6 +149,6 @@ def _toll_lines(tolls: Tolls, size: float) -> list[str]:
     return [
         "Tolls, per head and unit of time. --csv has every state and time",
         table([["", "", *(tolls.states[k] for k in shown)], *cells]),
-        f"With them, a best reply to the planner's flow gains only {tolls.exploitability:.1e}, or "
-        f"{tolls.exploitability / (size or 1):.1e} of the cost. That is the plan's own error.",
+        f"With them, a best reply to the planner's flow gains {tolls.exploitability:.1e}, or "
+        f"{tolls.exploitability / (size or 1):.1e} of the cost.",
     ]

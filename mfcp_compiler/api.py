@@ -33,7 +33,8 @@ from mfcp_compiler.tables.budgets import Left
 from mfcp_compiler.tables.points import read_columns, read_left, read_schedule
 from mfcp_compiler.tables.scenarios import Given, grid_of, read_scenarios
 from mfcp_compiler.verify import measurement
-from mfcp_compiler.verify.feedback import feedback, follow_learned
+from mfcp_compiler.verify.feedback import follow_learned
+from mfcp_compiler.verify.leaped_paths import simulate_own_agents
 from mfcp_compiler.verify.verdict import Verdict
 
 
@@ -228,15 +229,16 @@ def simulate(
         return _checked(in_another_world(subject, truth, Question(t, initial, left)))
     model = subject.model if isinstance(subject, Solution) else subject
     learned = subject.network if policy is None and isinstance(subject, Solution) else None
-    if isinstance(subject, Solution) and subject.agents:
-        if policy is None and agents not in (None, subject.agents):
+    options: dict = {"replicas": replicas, "seed": seed, "on_progress": on_progress}
+    if isinstance(subject, Solution) and subject.agents and not isinstance(policy, Plan):
+        if agents in (None, subject.agents):
+            t, m, _ = start_of(model, t, subject.law_of(initial, round=True), left)
+            return simulate_own_agents(subject.network, policy, m, t, **options)
+        if learned:
             raise ProblemError(
                 f"this run is of {subject.agents:,} agents, not {agents:,}. Leave --agents out, "
                 "or train for that many."
             )
-        if agents in (None, subject.agents):
-            options: dict = {"t": t, "replicas": replicas, "seed": seed, "on_progress": on_progress}
-            return _of_own_agents(subject, policy, initial, **options)
     if (policy := learned.control if learned else policy) is None:
         raise ProblemError("give a trained Solution, or a Model and a policy.")
     if isinstance(policy, Plan) and initial is None:
@@ -249,16 +251,7 @@ def simulate(
         return _checked(replayed(model, policy, t, m, remaining))
     policy = policy.policy if isinstance(policy, Plan) else policy
     if agents is not None:
-        return simulate_agents(
-            model,
-            policy,
-            agents,
-            initial=m,
-            t=t,
-            replicas=replicas,
-            seed=seed,
-            on_progress=on_progress,
-        )
+        return simulate_agents(model, policy, agents, initial=m, t=t, **options)
     if replicas is not None:
         raise ProblemError("the mean-field flow is not random: replicas need a number of agents.")
     if isinstance(subject, Solution) and learned:
@@ -270,17 +263,6 @@ def simulate(
     else:
         flow = measured(model, follow(model, policy, t, m, patience=32))
     return _checked(flow)
-
-
-def _of_own_agents(
-    solution: Solution, policy: Any, initial: Law | None, t: float, **options: Any
-) -> Simulation:
-    assert solution.agents
-    t, m, _ = start_of(solution.model, t, solution.law_of(initial, round=True))
-    policy = policy.policy if isinstance(policy, Plan) else policy or feedback(solution.network)
-    return simulate_agents(
-        solution.model, policy, solution.agents, initial=m, t=t, learned=solution.network, **options
-    )
 
 
 def _checked(flow: Flow) -> Flow:

@@ -33,6 +33,7 @@ def hurried(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_an_example_runs(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
     printed = capsys.readouterr().out
@@ -40,12 +41,10 @@ def test_an_example_runs(path, capsys):
     assert not re.search(r"\bnan\b", printed)
 
 
-GUIDES = [
-    pytest.param(f"docs/{x}.md", marks=pytest.mark.slow) for x in ("tutorial", "games", "agents")
-]
-
-
-@pytest.mark.parametrize("page", ["README.md", *GUIDES])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/games.md", "docs/agents.md"]
+)
+@pytest.mark.slow
 def test_the_commands_of_a_page_run(page):
     """A block of TOML or CSV is first saved under the name given on the line before it."""
     for folder in ("problems", "tests/references"):

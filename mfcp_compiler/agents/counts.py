@@ -13,6 +13,9 @@ from mfcp_compiler.model.signs import bad_rate, is_negative
 
 MOST_AGENTS = 10**12
 
+_OFF_A_COUNT = 0.005
+"""In agents: how far the digits of a law may leave it from a whole number."""
+
 
 def round_counts(law: np.ndarray, agents: int) -> np.ndarray:
     """Round `agents * law` by largest remainder; on a tie the earlier state gains."""
@@ -48,25 +51,21 @@ def nearest_laws(model: Model, agents: int, laws: np.ndarray) -> np.ndarray:
 def counted_laws(model: Model, agents: int, given: np.ndarray, rounds: bool) -> np.ndarray:
     """Laws, (d,) or (n, d), from counts or from laws that are multiples of 1 / N."""
     rows = np.atleast_2d(given)
-    totals = rows.sum(axis=1, keepdims=True)
-    counts = rows * np.where(np.abs(totals - 1) < 1e-3, agents, 1)
-    for k in np.flatnonzero((np.abs(totals - 1) >= 1e-3) & (np.abs(totals - agents) > 1e-6)):
+    totals = rows.sum(axis=1)
+    for k in np.flatnonzero((np.abs(totals - 1) > 0.02) & (np.abs(totals - agents) > 1e-6)):
         raise ProblemError(
-            f"{_which(k, rows)} adds up to {totals[k, 0]:g}. Give a law, which adds up to 1, or "
+            f"{_which(k, rows)} adds up to {totals[k]:g}. Give a law, which adds up to 1, or "
             f"the counts of this run's {agents:,} agents."
         )
-    for k in np.flatnonzero(
-        (np.abs(counts - counts.round()) > min(0.01, 1e-3 * agents)).any(axis=1) & (not rounds)
-    ):
-        nearest = ",".join(map(str, round_counts(rows[k], agents)[:12])) + ",..." * (
-            model.size > 12
-        )
-        raise ProblemError(
-            f"{_which(k, rows)} is no multiple of 1/{agents}. Give counts, such as {nearest}, or "
-            "pass --round (round=True) to take the nearest."
-        )
-    if rounds:
-        counts = np.array([round_counts(row, agents) for row in rows])
+    counts = agents * rows / totals[:, None]
+    for k in np.flatnonzero(np.abs(counts - counts.round()).max(axis=1) > _OFF_A_COUNT):
+        counts[k] = nearest = round_counts(rows[k], agents)
+        if not rounds:
+            listed = ",".join(map(str, nearest[:12])) + ",..." * (model.size > 12)
+            raise ProblemError(
+                f"{_which(k, rows)} is no multiple of 1/{agents}. Give counts, such as {listed}, "
+                "or pass --round (round=True) to take the nearest."
+            )
     return counts.round().reshape(given.shape) / agents
 
 

@@ -36,6 +36,8 @@ class Simulation(Tabular):
     """The running terms and "terminal", per head and discounted to the start, each (R,)."""
     steadied: np.ndarray | None = None
     """Each replica's cost less the martingale of a learned V^N, (R,). Its mean is the same."""
+    exact: bool = True
+    """Whether the paths have no time step."""
     model: Model | None = field(default=None, repr=False, kw_only=True)
 
     @property
@@ -108,10 +110,8 @@ def simulate_agents(
     """
     t, start = rounded_start(model, agents, initial, t)
     is_steadied = learned is not None
-    starts = np.tile(start, (_checked_replicas(model, agents, replicas, is_steadied), 1))
-    # Recorded times crowd towards the start, where a stiff flow does most of its moving.
-    grid = t + (model.end - t) * np.linspace(0, 1, _RECORDED)[:-1] ** 2
-    stops = np.union1d(grid, model.timeline.nodes(t))
+    starts = np.tile(start, (checked_replicas(model, agents, replicas, is_steadied), 1))
+    stops = np.union1d(recorded_times(t, model.end)[:-1], model.timeline.nodes(t))
     rng = np.random.default_rng(seed)
     paths = _run(
         partial(Replicas, model, _evaluator(model, policy, learned), starts, stops, rng),
@@ -127,7 +127,12 @@ def simulate_agents(
     return Simulation(model.states, start, stops, paths.laws, paid, steadied, model=model)
 
 
-def _checked_replicas(model: Model, agents: int, replicas: int | None, is_steadied: bool) -> int:
+def recorded_times(t: float, end: float) -> np.ndarray:
+    """They crowd towards the start, where a stiff flow does most of its moving."""
+    return t + (end - t) * np.linspace(0, 1, _RECORDED) ** 2
+
+
+def checked_replicas(model: Model, agents: int, replicas: int | None, is_steadied: bool) -> int:
     most = max(2, _MOST_ENTRIES // max(len(model.graph.source), model.size * _RECORDED // 8))
     if replicas is None:  # the noise of one replica falls as its work grows
         usual = 2e4 / model.size / np.sqrt(agents) / (_DEARER if is_steadied else 1)

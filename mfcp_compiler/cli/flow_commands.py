@@ -207,16 +207,8 @@ def _compared(name: str, flow: Flow, least: float) -> list[str]:
 
 
 def _show_simulation(result: Simulation, flow: Flow, as_json: bool) -> None:
-    names = [
-        "cost",
-        "standard_error",
-        "plain_standard_error",
-        "terms",
-        "agents",
-        "replicas",
-        "counts",
-    ]
-    data = {name: getattr(result, name) for name in names}
+    names = "cost", "standard_error", "plain_standard_error", "terms", "agents", "replicas"
+    data = {name: getattr(result, name) for name in (*names, "counts", "exact")}
     show(
         as_json,
         {**data, "initial": result.law, "mean_field": flow.cost},
@@ -226,5 +218,7 @@ def _show_simulation(result: Simulation, flow: Flow, as_json: bool) -> None:
         by_term(result.terms),
         *[f"With the martingale left in, the error would be ± {result.plain_standard_error:.2g}."]
         * (result.steadied is not None),
+        *["So many agents move in short leaps, which leave the terms a small error of their own."]
+        * (not result.exact),
         f"The mean-field flow from the same law costs {flow.cost:.8g}.",
     )

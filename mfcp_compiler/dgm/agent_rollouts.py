@@ -28,6 +28,13 @@ _RARE = 2.0
 _TERMS = 9
 
 
+class Readings(NamedTuple):
+    residual: Array
+    rate: Array
+    """Of all jumps, per head."""
+    terms: Array
+
+
 @dataclass(frozen=True)
 class AgentRoller(Roller):
     """A node's `costate` is a drawn jump, `resolved` the rate of all, and `cost` the residual."""
@@ -49,7 +56,7 @@ class AgentRoller(Roller):
     def advance(
         self, phi: Any, front: Front, luck: Array, of_mean_field: Any = None
     ) -> tuple[Visit, Front]:
-        """A visit's `prices` are its drawn jump. Its response holds the residual and the rate."""
+        """A visit's `prices` are its drawn jump. For a control, its response holds `Readings`."""
         model, (t, m), keys = self.model, front[:2], jax.random.split(jax.random.key(luck), 3)
         z = phi.prices(t, m)
         u = model.control_at_prices(t, m, z)
@@ -58,8 +65,8 @@ class AgentRoller(Roller):
         now = n_agent.jumps(model, self.agents, phi.precise, t, m, z, u, keys[0])
         leaving = jnp.zeros_like(m).at[model.graph.source].add(now.flux) / (m + 1e-300)
         valid = jnp.isfinite(now.residual) & ~is_negative(model, now.flux.min(initial=0))
-        kept = jnp.stack([now.residual, now.flux.sum()])
-        here = hjb.Response(kept, now.drift, now.cost, leaving / self.chance, valid)
+        kept: Any = Readings(now.residual, now.flux.sum(), now.terms)
+        here = hjb.Response(kept, now.drift, now.terms.sum(), leaving / self.chance, valid)
         later, _ = self.next_time(front._replace(tolerance=front.tolerance + 1 / self.agents), here)
         h = later - t
         after = _leapt(model, self.agents, m, h * self.agents * jnp.maximum(now.flux, 0), keys[1:])
@@ -73,7 +80,7 @@ class AgentRoller(Roller):
         return 0 * last.t
 
     def retreat(self, phi: Any, carry: tuple, visit: Visit) -> tuple[tuple, Nodes]:
-        (t, m, age, h, value, move, here), (residual, rate) = visit, visit.response.control
+        (t, m, age, h, value, move, here), (residual, rate, _) = visit, visit.response.control
         after, later = choose(h > 0, carry, jax.tree.map(jnp.zeros_like, carry))
         gap = self.model.fading(h) * (later + h / 2 * after.response.control[0]) + h / 2 * residual
         parts = m, age, value + gap, move, gap, here.drift, residual, rate

@@ -27,7 +27,8 @@ class Jumps(NamedTuple):
 
     flux: Array  # (E,), m_i Q_e
     drift: Array  # (d,)
-    cost: Array
+    terms: Array
+    """Of the running cost."""
     residual: Array
     edge: Array
     """One that is drawn by its flux."""
@@ -88,7 +89,7 @@ def jumps(
     residual = rate - model.discount * here + flux @ z + field.cost
     if passes(model) < len(flux):
         residual += totals[-1] * jnp.mean(differences(model, agents, value, t, m, edges) - z[edges])
-    return Jumps(flux, field.drift, field.cost, residual, edges[0])
+    return Jumps(flux, field.drift, field.listed_terms, residual, edges[0])
 
 
 def _changes(agents: int, value: Value, t: Array, m: Array, moves: Array) -> Array:

@@ -31,6 +31,7 @@ from mfcp_compiler.report.groups import state_families
 from mfcp_compiler.report.time_axes import TimeAxis
 from mfcp_compiler.runs.solution import Solution
 from mfcp_compiler.verify.feedback import feedback
+from mfcp_compiler.verify.leaped_paths import simulate_own_agents
 
 _SIZES = (10, 30, 100, 300, 1000)
 _MOST_STATES = 400
@@ -86,9 +87,7 @@ def simulation_chart(simulation: Simulation, flow: Flow | None = None) -> Chart:
 
 def own_agents_chart(solution: Solution) -> Chart:
     """For a run of N agents. Its other figures of flows and controls are the mean field's."""
-    assert solution.agents
-    model, network = solution.model, solution.network
-    run = simulate_agents(model, feedback(network), solution.agents, learned=network)
+    model, run = solution.model, simulate_own_agents(solution.network, None, solution.law_of(None))
     flow = follow(model, feedback(solution.mean_field.network), 0.0, run.law, tolerance=1e-7)
     chart = simulation_chart(run, flow)
     caption = f"{chart.caption} The figures of the flow and of the controls are the mean field's."

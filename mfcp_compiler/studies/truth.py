@@ -12,7 +12,7 @@ from mfcp_compiler.codegen.compiled_variation import variation, with_formulas
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import Flow, follow
 from mfcp_compiler.flow.keeping import measured
-from mfcp_compiler.model import Model
+from mfcp_compiler.model import Model, Policy
 from mfcp_compiler.model.given import start_of
 from mfcp_compiler.model.variation import require_rates
 from mfcp_compiler.planning.result import Plan
@@ -84,7 +84,7 @@ def _world(solution: Solution, truth: Given) -> Model:
 
 
 def _followed(
-    model: Model, policy: Partial, t: float, m: np.ndarray, left: np.ndarray, at: Any = ()
+    model: Model, policy: Policy, t: float, m: np.ndarray, left: np.ndarray, at: Any = ()
 ) -> Flow:
     """A control that this world does not allow is cut back to its bound."""
     within = Partial(_within, policy, model.lower, model.upper)

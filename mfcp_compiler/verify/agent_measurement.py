@@ -1,63 +1,29 @@
 """Measure V^N: against the exact lattice where that is cheap, and else against simulated costs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from mfcp_compiler.agents.counts import nearest_laws
+from mfcp_compiler.agents.counts import nearest_laws, round_counts
 from mfcp_compiler.agents.lattice import size_bound
 from mfcp_compiler.agents.optimum import values_at
 from mfcp_compiler.agents.simulate import standard_error
-from mfcp_compiler.dgm.agent_rollouts import AgentRoller
 from mfcp_compiler.dgm.networks import AgentFunction, ValueFunction
-from mfcp_compiler.dgm.rollouts import Front
 from mfcp_compiler.dgm.scales import error_scales
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.model import Model
-from mfcp_compiler.model.batches import obey_interrupt, on_threads
+from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.verify.feedback import feedback
+from mfcp_compiler.verify.leaped_paths import BATCH, SPANS, Leaper
 from mfcp_compiler.verify.verdict import Verdict, finite, point_of
 
-_BATCH = 8
-"""Paths from one start, in one compiled call."""
 _KINDS = ("uniform", "face", "uniform", "blend", "uniform", "vertex")
-_SPANS = 16
-"""Of time, in each of which the least residual is noted."""
-_CHANCE, _TOLERANCE = 0.12, 0.002
-_MOST_STEPS = 100_000
 _CHEAP = 2e8
 """Counts times edges times steps."""
-
-
-class _Paths(NamedTuple):
-    excess: Any
-    """Of each path's cost over the value at its start, with the martingale taken out."""
-    least: Any  # (spans,), of the residual
-    steps: Any
-    jumps: Any
-
-
-@dataclass(frozen=True)
-class _Simulator:
-    phi: AgentFunction
-    seed: int
-
-    def __call__(self, t: float, m: np.ndarray, batch: int, of_mean_field: bool = False) -> _Paths:
-        """Two feedbacks with one `batch` meet the same random numbers."""
-        obey_interrupt()
-        luck = np.random.default_rng([self.seed, batch]).integers(2**31, size=_BATCH)
-        return jax.device_get(_paths(self.phi, np.float64(t), m, np.bool_(of_mean_field), luck))
-
-    def many(self, t: float, m: np.ndarray, batches: int, of_mean_field: bool) -> _Paths:
-        found = on_threads(partial(self, t, m, of_mean_field=of_mean_field), range(batches))
-        return _Paths(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def verify_agents(
@@ -69,10 +35,11 @@ def verify_agents(
     on_progress: Callable[[float], None],
 ) -> Verdict:
     """The first point is `initial`, where both feedbacks are simulated on many paths."""
-    simulate, first = _Simulator(phi, seed), nearest_laws(model, phi.agents, model.initial[None])[0]
-    afforded = seconds / (_BATCH * simulate(0.0, first, 0).steps.max() * _step_seconds(phi))
+    simulate, first = Leaper(phi, seed), round_counts(model.initial, phi.agents) / phi.agents
+    afforded = seconds / (BATCH * simulate(0.0, first, 0).steps.max() * _step_seconds(simulate))
     batches, count = int(np.clip(0.4 * afforded, 3, 64)), int(np.clip(afforded, 7, 47))
     t, m = _points(model, phi.agents, count, np.random.default_rng([seed, 17]))
+    t, m = np.append(0, t), np.vstack([first, m])
     own, other = (simulate.many(0.0, first, batches, x) for x in (False, True))
     on_progress(0.4)
     others = on_threads(simulate, t[1:], m[1:], batches + np.arange(count))
@@ -120,12 +87,9 @@ def verify_agents(
 
 
 def _points(model: Model, agents: int, count: int, rng: np.random.Generator) -> tuple[Any, Any]:
-    """Times and laws: `initial`, and so many more."""
     laws = [model.state_space.draw(rng, 1, kind)[0] for kind in np.resize(_KINDS, count)]
     shares = rng.choice([0, 0, 0.3, 0.6, 0.9], count) * (not model.is_endless)
-    return np.append(0, model.end * shares), nearest_laws(
-        model, agents, np.vstack([model.initial, *laws])
-    )
+    return model.end * shares, nearest_laws(model, agents, np.array(laws))
 
 
 def _limit(model: Model, phi: ValueFunction, t: float, m: np.ndarray) -> float:
@@ -134,13 +98,13 @@ def _limit(model: Model, phi: ValueFunction, t: float, m: np.ndarray) -> float:
 
 
 def _span_weights(model: Model) -> np.ndarray:
-    cuts = model.end * np.linspace(0, 1, _SPANS + 1)
+    cuts = model.end * np.linspace(0, 1, SPANS + 1)
     return -np.diff(model.fading(cuts)) / model.discount if model.discount else np.diff(cuts)
 
 
-def _step_seconds(phi: AgentFunction) -> float:
+def _step_seconds(leaper: Leaper) -> float:
     """Counted from the work, so that a verdict repeats."""
-    weights, roller = sum(w.size for w in phi.weights.values()), _roller(phi)
+    weights, roller = sum(w.size for w in leaper.phi.weights.values()), leaper.roller
     return (
         2e-5
         + 1e-9 * roller.model.work
@@ -159,32 +123,6 @@ def _exact(
         return values_at(model, t, counts, 1e-7)[0]
     except ProblemError:  # a random start may lead to a negative rate that `initial` never meets
         return None
-
-
-def _roller(phi: Any) -> AgentRoller:
-    return AgentRoller(phi.network.model, phi.network.scales, True, phi.agents, _CHANCE)
-
-
-@jax.jit
-@partial(jax.vmap, in_axes=(None, None, None, None, 0))
-def _paths(phi: AgentFunction, t: Array, m: Array, of_mean_field: Array, luck: Array) -> _Paths:
-    """A path that does not reach the end has no cost."""
-    roller = _roller(phi)
-    model = roller.model
-
-    def advance(state: tuple) -> tuple:
-        front, (excess, least, steps, jumps), _ = state
-        visit, after = roller.advance(phi, front, luck * _MOST_STEPS + steps, of_mean_field)
-        residual, rate = visit.response.control
-        excess += (front.step + after.step) / 2 * model.fading(front.t - t) * residual
-        least = least.at[(_SPANS * front.t / model.end).astype(int)].min(residual)
-        paths = _Paths(excess, least, steps + 1, jumps + after.step * rate * phi.agents)
-        return after, paths, (visit.step > 0) & (steps < _MOST_STEPS)
-
-    blank = _Paths(0 * t, jnp.full(_SPANS, np.inf, float), 0 * luck, 0 * t)
-    start = Front.at(t, m, 0 * t + _TOLERANCE), blank, jnp.array(True)
-    front, paths, _ = jax.lax.while_loop(lambda state: state[2], advance, start)
-    return paths._replace(excess=jnp.where(front.t >= roller.reach, paths.excess, np.nan))
 
 
 _values = jax.jit(jax.vmap(lambda phi, t, m: phi.value(t, m), (None, 0, 0)))

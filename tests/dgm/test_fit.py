@@ -26,6 +26,7 @@ def error(phi, table, cost=1.0, time=1.0):
     return np.sqrt(np.mean(((values - true) / np.maximum(abs(true), np.median(abs(true)))) ** 2))
 
 
+@pytest.mark.slow
 def test_poster_is_learned_with_its_minimum_at_the_centre():
     phi = trained(hand_models.poster(2), replace(BRIEF, steps=480))
     assert error(phi, "poster_2") < 1e-4

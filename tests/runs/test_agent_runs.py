@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import mfcp_compiler as mfcp
 from mfcp_compiler.agents.optimum import values_at
 from mfcp_compiler.cli import app
-from mfcp_compiler.verify import agent_measurement
+from mfcp_compiler.verify import agent_measurement, leaped_paths
 
 STORED = Path(__file__).parent / "stored" / "format_3_agents"
 """Eight agents in three states of `poster`."""
@@ -88,6 +88,16 @@ def test_the_martingale_cuts_the_variance_with_no_bias(solution, exact):
     assert run.costs.var() > 100 * run.estimates.var()
     assert run.cost == pytest.approx(exact[0], abs=4 * run.standard_error + 1e-5 * exact[0])
     assert sum(run.terms.values()) == pytest.approx(run.cost)
+
+
+def test_leaps_agree_with_exact_paths(solution, exact, monkeypatch):
+    true = mfcp.simulate(solution, replicas=400)
+    monkeypatch.setattr(leaped_paths, "_MOST_EXACT", 0)
+    run = mfcp.simulate(solution, replicas=401)
+    assert (true.exact, run.exact, run.replicas) == (True, False, 401)
+    assert run.cost == pytest.approx(exact[0], abs=4 * run.standard_error + 1e-5 * exact[0])
+    assert run.terms == pytest.approx(true.terms, abs=5 * true.plain_standard_error)
+    assert run.paths.mean(axis=0) == pytest.approx(true.paths.mean(axis=0), abs=0.04)
 
 
 def test_a_wrong_v_adds_noise_and_no_bias(solution, exact):

@@ -20,6 +20,7 @@ def differences(model, names, share=2e-3, **options):
     return found
 
 
+@pytest.mark.slow
 def test_slopes_pass_through_every_kind_of_derived_number():
     model = mfcp.compile(mfcp.Problem.from_toml(TANGLED))
     found = mfcp.plan(model, sensitivities=True).sensitivities

@@ -130,7 +130,7 @@ def _path(
         front, (excess, terms, laws, least, steps, jumps), _ = state
         visit, after = roller.advance(phi, front, luck * _MOST_STEPS + steps, of_mean_field)
         residual, rate, paid = visit.response.control
-        weight = (front.step + after.step * (1 + (visit.step == 0))) / 2 * model.fading(front.t - t)
+        weight = (front.step + 2 * after.step - visit.step) / 2 * model.fading(front.t - t)
         share = ((times - front.t) / (after.step + 1e-300)).clip(0, 1)
         paths = Paths(
             excess + weight * residual,

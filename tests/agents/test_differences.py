@@ -39,6 +39,7 @@ def test_sampled_edges_leave_the_residual_unbiased(model):
     t, m, u = jnp.zeros(()), jnp.asarray(COUNTS / AGENTS), jnp.full(model.lower.shape, 0.5)
     keys = jax.random.split(jax.random.key(0), 4000)
     found = jax.vmap(lambda key: n_agent.jumps(model, AGENTS, value, t, m, 1 + 0 * u, u, key))(keys)
+    found = jax.device_get(found)
     true = 1 + found.flux[0] @ true_prices(model) + found.terms[0].sum()
     assert found.residual.mean() == pytest.approx(true, abs=4 * found.residual.std() / 4000**0.5)
     assert found.residual.std() / 4000**0.5 < 0.1

@@ -47,6 +47,7 @@ def asked(*words, status=0):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_a_run_within_constraints_answers_from_any_start_and_any_budget_left(run, tmp_path):
     solution = mfcp.load_run(run)
     assert solution.verdict.violation < 1e-6 and solution.verdict.value_error < 0.05

@@ -9,7 +9,7 @@ from jax import Array
 
 from mfcp_compiler.dgm.shared_network import SharedNetwork, affine
 
-_SHARES = (0.01, 0.5)
+_SHARES = (0.05, 0.5)
 """The range of the correction's unit, as a share of V's. It also mends the mean field's error."""
 
 

@@ -32,7 +32,7 @@ BATCH = 8
 SPANS = 16
 """Of time, in each of which the least residual is noted."""
 _MOST_STEPS = 100_000
-_MOST_EXACT = 500
+_MOST_EXACT = 200
 """Agents. The time of an exact path grows with their number."""
 
 

@@ -1,10 +1,11 @@
 """Whole `mfcp train --agents N` commands. Prints a row of Markdown for each.
 
 `exact` sets V^N against the lattice, at `initial` and ten random counts. `simulated` sets it
-against exact paths of its own feedback from `initial`. A gap is to the mean field's V, by `plan`.
+against paths of its own feedback from `initial`. A gap is to the mean field's V, by `plan`.
 """
 
 import argparse
+import time
 
 import numpy as np
 from true_values import problem_of
@@ -29,8 +30,9 @@ def exact(solution: Solution) -> list[str]:
 
 
 def simulated(solution: Solution) -> list[str]:
-    """V^N, the cost, the gap, the cut in variance, and the gain over the mean field's feedback."""
-    run, told = mfcp.simulate(solution, seed=2027), solution.verdict.at_initial
+    """V^N, the cost, the gap, the error's share of it, the cut in variance, the gain, the time."""
+    began, run = time.perf_counter(), mfcp.simulate(solution, seed=2027)
+    seconds, told = time.perf_counter() - began, solution.verdict.at_initial
     value, limit = solution.value(0, run.law), mfcp.plan(solution.model, initial=run.law).cost
     return [
         f"{value:.6g}",
@@ -39,15 +41,16 @@ def simulated(solution: Solution) -> list[str]:
         f"{abs((value - run.cost) / (run.cost - limit)):.1%}",
         f"{run.costs.var() / run.estimates.var():,.0f}×",
         f"{told['gain']:.1e} ± {told['gain_error']:.0e}",
+        f"{seconds:.0f}",
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("against", choices=["exact", "simulated", "nothing"])
+    parser.add_argument("against", choices=["exact", "simulated"])
     parser.add_argument("cases", nargs="+", help="such as poster_3:24, for 3 states and 24 agents")
     options, more = parser.parse_known_args()
-    measure = {"exact": exact, "simulated": simulated}.get(options.against, lambda solution: [])
+    measure = {"exact": exact, "simulated": simulated}[options.against]
     for name, agents in (case.split(":") for case in options.cases):
         source, sizes = problem_of(name)
         words = (f"--set={key}={size}" for key, size in sizes.items())

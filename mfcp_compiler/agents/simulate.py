@@ -60,8 +60,13 @@ class Simulation(Tabular):
     def terms(self) -> dict[str, float]:
         terms = {name: float(paid.mean()) for name, paid in self.paid.items()}
         if self.steadied is not None:
-            terms["less the martingale"] = self.cost - float(self.costs.mean())
+            terms["noise taken out"] = self.cost - float(self.costs.mean())
         return terms
+
+    @property
+    def term_errors(self) -> dict[str, float]:
+        """Standard errors. No martingale is taken out of a term."""
+        return {name: standard_error(paid) for name, paid in self.paid.items()}
 
     @property
     def estimates(self) -> np.ndarray:

@@ -145,7 +145,10 @@ def _toll_lines(tolls: Tolls, size: float) -> list[str]:
         f"t = {t:g}": [np.interp(t, tolls.times, x) for x in tolls.running.T[shown]] for t in times
     }
     rows["once, at T"] = list(tolls.terminal[shown])
-    cells = [["", when, *(f"{x + 0:.5g}" for x in row)] for when, row in rows.items()]
+    noise = 1e-12 * np.abs([*rows.values()]).max()
+    cells = [
+        ["", when, *(f"{x * (abs(x) > noise) + 0:.5g}" for x in row)] for when, row in rows.items()
+    ]
     return [
         "Tolls, per head and unit of time. --csv has every state and time",
         table([["", "", *(tolls.states[k] for k in shown)], *cells]),

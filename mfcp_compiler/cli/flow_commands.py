@@ -208,15 +208,15 @@ def _compared(name: str, flow: Flow, least: float) -> list[str]:
 
 def _show_simulation(result: Simulation, flow: Flow, as_json: bool) -> None:
     names = "cost", "standard_error", "plain_standard_error", "terms", "agents", "replicas"
-    data = {name: getattr(result, name) for name in (*names, "counts", "exact")}
+    data = {name: getattr(result, name) for name in (*names, "counts", "exact", "term_errors")}
     show(
         as_json,
         {**data, "initial": result.law, "mean_field": flow.cost},
         f"{result.agents} agents start as {entries(result.states, result.counts, 12)}.",
         f"Cost {result.cost:.8g} ± {result.standard_error:.2g} "
         f"(the standard error of {result.replicas} replicas), of which",
-        by_term(result.terms),
-        *[f"With the martingale left in, the error would be ± {result.plain_standard_error:.2g}."]
+        by_term(result.terms, result.term_errors),
+        *[f"With the paths' noise left in, the error is ± {result.plain_standard_error:.2g}."]
         * (result.steadied is not None),
         *["So many agents move in short leaps, which leave the terms a small error of their own."]
         * (not result.exact),

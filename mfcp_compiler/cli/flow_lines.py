@@ -22,8 +22,11 @@ def ends(model: mfcp.Model, times: Any, laws: Any) -> list[str]:
     return [f"m({times[k]:g}) = ({entries(model.states, laws[k])})" for k in (0, -1)]
 
 
-def by_term(terms: dict[str, float]) -> str:
-    return table([["", name, f"{cost:.8g}"] for name, cost in terms.items()])
+def by_term(terms: dict[str, float], errors: Mapping[str, float] | None = None) -> str:
+    def cell(name: str, cost: float) -> str:
+        return figure(cost, errors[name]) if errors and errors.get(name) else f"{cost:.8g}"
+
+    return table([["", name, cell(name, cost)] for name, cost in terms.items()])
 
 
 def by_constraint(constraints: Mapping[str, dict]) -> list[str]:

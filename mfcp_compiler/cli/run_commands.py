@@ -133,6 +133,8 @@ def _evaluate_point(
     else:
         error = f" ± {data['error']:.1g}" if polish else ""
         print(f"V({t:g}, m) = {data['value']:.10g}{error} at m = ({entries(model.states, m)})")
+        if "counts" in data:
+            print(f"That is V^N, for the counts ({entries(model.states, data['counts'], 12)})")
         if "values" in data:
             print(
                 f"That is the mean of the game's U = ({entries(model.states, data['values'], 8)})"

@@ -108,7 +108,7 @@ class Differentiable(Evaluator):
 
     def _values(self, formulas: tuple, grid: Grid) -> list:
         values = super()._values(formulas, grid)
-        return values if library(*values) is np else jnp.broadcast_arrays(*values)
+        return values if library(*values) is np else list(jnp.broadcast_arrays(*values))
 
     def _applied(self, formula: Any, arguments: list) -> Any:
         if library(*arguments) is np or is_condition(formula):

@@ -68,13 +68,19 @@ class AgentRoller(Roller):
         kept: Any = Readings(now.residual, now.flux.sum(), now.terms)
         here = hjb.Response(kept, now.drift, now.terms.sum(), leaving / self.chance, valid)
         later, _ = self.next_time(front._replace(tolerance=front.tolerance + 1 / self.agents), here)
-        h = later - t
-        after = _leapt(model, self.agents, m, h * self.agents * jnp.maximum(now.flux, 0), keys[1:])
-        step = jnp.where((later < self.reach) & jnp.isfinite(now.residual), h, 0)
+        h, (later, after) = later - t, self.stepped(t, m, later, now, keys[1:])
+        step = jnp.where((later < self.reach) & jnp.isfinite(now.residual), later - t, 0)
         move = n_agent.move_along(model, now.edge)
         visit = Visit(t, m, front.age, step, phi.precise(t, m).astype(float), move, here)
         speed = jnp.abs(after - m).sum() / (h + 1e-300) + jnp.abs(now.drift).sum()
         return visit, Front(later, after, front.tolerance, front.age + 1, h, now.drift, speed)
+
+    def stepped(
+        self, t: Array, m: Array, later: Array, now: n_agent.Jumps, keys: Array
+    ) -> tuple[Array, Array]:
+        """The time and the law after a step that ends no later than `later`."""
+        means = (later - t) * self.agents * jnp.maximum(now.flux, 0)
+        return later, _leapt(self.model, self.agents, m, means, keys)
 
     def blank(self, last: Visit) -> Array:
         return 0 * last.t

@@ -86,12 +86,9 @@ def simulation_chart(simulation: Simulation, flow: Flow | None = None) -> Chart:
 
 
 def own_agents_chart(solution: Solution) -> Chart:
-    """For a run of N agents. Its other figures of flows and controls are the mean field's."""
     model, run = solution.model, simulate_own_agents(solution.network, None, solution.law_of(None))
     flow = follow(model, feedback(solution.mean_field.network), 0.0, run.law, tolerance=1e-7)
-    chart = simulation_chart(run, flow)
-    caption = f"{chart.caption} The figures of the flow and of the controls are the mean field's."
-    return replace(chart, name="agents", caption=caption)
+    return replace(simulation_chart(run, flow), name="agents")
 
 
 def convergence_chart(convergence: Convergence) -> Chart:

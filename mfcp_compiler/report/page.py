@@ -4,7 +4,7 @@ import os
 import threading
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -56,7 +56,7 @@ def write_figures(solution: Solution, folder: str | os.PathLike[str]) -> list[Pa
     """Write the figures that are quick to draw, and return their PNG files."""
     solution = solution.central
     flow = flow_chart(solution.model, *_flows(solution.mean_field))
-    charts = [loss_chart(solution.checkpoint), value_chart(solution), flow]
+    charts = [loss_chart(solution.checkpoint), value_chart(solution), *_owned(solution, [flow])]
     return [chart.save(folder) for chart in charts]
 
 
@@ -99,8 +99,10 @@ def _drawings(solution: Solution) -> dict[str, Drawing]:
             else agents_chart(model, feedback(solution.network))
         ],
         "the equilibrium": lambda: game_charts(solution) if solution.kind == "game" else [],
-        "the flow": partial(_answer, limit),
-        "the controls": lambda: [control_chart(limit)] if model.control_labels else [],
+        "the flow": lambda: _owned(solution, _answer(limit)),
+        "the controls": lambda: _owned(
+            solution, [control_chart(limit)] if model.control_labels else []
+        ),
         "V": lambda: [value_chart(solution)],
         "the parameters": lambda: [parameter_chart(solution)] if solution.ranges else [],
         "the losses": lambda: [loss_chart(solution.checkpoint)],
@@ -115,6 +117,19 @@ def _plates(folder: Path, rendering: threading.Lock, draw: Drawing) -> list[_Pla
         return error
     with rendering:
         return [_Plate(x, b64encode(x.save(folder).read_bytes()).decode()) for x in charts]
+
+
+def _owned(solution: Solution, charts: list[Chart]) -> list[Chart]:
+    """On a run of N agents, a figure of the mean field says so."""
+    if not solution.agents:
+        return charts
+    said = f"The mean field's feedback, not that of {solution.agents:,} agents"
+    for chart in charts:
+        chart.figure.suptitle(said)
+    return [
+        replace(x, title=f"{x.title}: the mean field", caption=f"{said}. {x.caption}")
+        for x in charts
+    ]
 
 
 def _answer(solution: Solution) -> list[Chart]:

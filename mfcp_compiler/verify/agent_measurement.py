@@ -17,6 +17,7 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import follow
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
+from mfcp_compiler.planning.plan import Effort, plan
 from mfcp_compiler.verify.feedback import feedback
 from mfcp_compiler.verify.leaped_paths import BATCH, SPANS, Leaper
 from mfcp_compiler.verify.verdict import Verdict, finite, point_of
@@ -37,7 +38,7 @@ def verify_agents(
     """The first point is `initial`, where both feedbacks are simulated on many paths."""
     simulate, first = Leaper(phi, seed), round_counts(model.initial, phi.agents) / phi.agents
     afforded = seconds / (BATCH * simulate(0.0, first, 0).steps.max() * _step_seconds(simulate))
-    batches, count = int(np.clip(0.4 * afforded, 3, 64)), int(np.clip(afforded, 7, 47))
+    batches, count = int(np.clip(0.4 * afforded, 2, 64)), int(np.clip(afforded, 7, 47))
     t, m = _points(model, phi.agents, count, np.random.default_rng([seed, 17]))
     t, m = np.append(0, t), np.vstack([first, m])
     own, other = (simulate.many(0.0, first, batches, x) for x in (False, True))
@@ -46,7 +47,7 @@ def verify_agents(
     claimed = np.asarray(_values(phi, t, m))
     paid = claimed + [x.excess.mean() for x in (own, *others)]
     on_progress(0.7)
-    limit = np.array([*on_threads(partial(_limit, model, phi.mean_field), t, m)])
+    limit = _mean_field(model, phi.mean_field, t, m)
     exact = _exact(model, phi.agents, t, m, own.jumps.mean())
     true, gain = paid if exact is None else exact, other.excess - own.excess
     scales = error_scales(true)
@@ -92,9 +93,12 @@ def _points(model: Model, agents: int, count: int, rng: np.random.Generator) -> 
     return model.end * shares, nearest_laws(model, agents, np.array(laws))
 
 
-def _limit(model: Model, phi: ValueFunction, t: float, m: np.ndarray) -> float:
-    """V as what the mean field's feedback pays. Its network's error may be much of the gap."""
-    return follow(model, feedback(phi), t, m, tolerance=1e-6).cost
+def _mean_field(model: Model, phi: ValueFunction, t: np.ndarray, m: np.ndarray) -> np.ndarray:
+    """V as what its feedback pays, and at the first point as a plan that begins from that."""
+    flows = list(on_threads(partial(follow, model, feedback(phi), tolerance=1e-6), t, m))
+    effort = Effort.for_the_cost(model, guesses=0)
+    best = plan(model, t[0], m[0], guess=flows[0], tolerance=1e-5, effort=effort)
+    return np.array([best.cost, *(x.cost for x in flows[1:])])
 
 
 def _span_weights(model: Model) -> np.ndarray:

@@ -22,9 +22,11 @@ from mfcp_compiler.agents.simulate import (
 from mfcp_compiler.dgm.agent_rollouts import AgentRoller
 from mfcp_compiler.dgm.networks import AgentFunction
 from mfcp_compiler.dgm.rollouts import Front
+from mfcp_compiler.equations import n_agent
 from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.model import Policy
 from mfcp_compiler.model.batches import obey_interrupt, on_threads
+from mfcp_compiler.model.candidates import choose
 from mfcp_compiler.verify.feedback import feedback
 
 BATCH = 8
@@ -34,16 +36,24 @@ SPANS = 16
 _MOST_STEPS = 100_000
 _MOST_EXACT = 200
 """Agents. The time of an exact path grows with their number."""
+_CHANCE, _TOLERANCE = 0.02, 1e-5
+_FEWEST_STEPS = 128
+_FEW = 4
+"""Up to so many jumps in a step, it ends at the first."""
 
 
-class StepLimits(NamedTuple):
-    chance: float
-    """The most that an agent has of jumping within one step."""
-    tolerance: float
-    """The mass that one step may misplace."""
+class _FineRoller(AgentRoller):
+    """Two jumps at once overshoot the switch of a feedback, where the residual is largest."""
 
-
-FOR_THE_COST, FOR_THE_LAW = StepLimits(0.12, 2e-3), StepLimits(0.02, 1e-5)
+    def stepped(
+        self, t: Array, m: Array, later: Array, now: n_agent.Jumps, keys: Array
+    ) -> tuple[Array, Array]:
+        later = jnp.minimum(later, t + self.reach / _FEWEST_STEPS)
+        pace = self.agents * jnp.maximum(now.flux, 0).sum()
+        first = t + jax.random.exponential(keys[0]) / pace
+        move = jnp.where(first < later, n_agent.move_along(self.model, now.edge), 0)
+        single = jnp.minimum(first, later), jnp.round(self.agents * m + move) / self.agents
+        return choose(pace * (later - t) <= _FEW, single, super().stepped(t, m, later, now, keys))
 
 
 class Paths(NamedTuple):
@@ -61,14 +71,13 @@ class Paths(NamedTuple):
 class Leaper:
     phi: AgentFunction
     seed: int
-    limits: StepLimits = FOR_THE_COST
 
     def __call__(self, t: float, m: np.ndarray, batch: int, of_mean_field: bool = False) -> Paths:
         """Two feedbacks with one `batch` meet the same random numbers."""
         obey_interrupt()
         luck = np.random.default_rng([self.seed, batch]).integers(2**31, size=BATCH)
         start = self.times(t), m, np.bool_(of_mean_field)
-        return jax.device_get(_paths(self.limits, self.phi, *start, luck))
+        return jax.device_get(_paths(self.phi, *start, luck))
 
     def many(self, t: float, m: np.ndarray, batches: int, of_mean_field: bool = False) -> Paths:
         found = on_threads(partial(self, t, m, of_mean_field=of_mean_field), range(batches))
@@ -80,7 +89,7 @@ class Leaper:
     @property
     def roller(self) -> AgentRoller:
         network = self.phi.network
-        return AgentRoller(network.model, network.scales, True, network.agents, self.limits.chance)
+        return _FineRoller(network.model, network.scales, True, network.agents, _CHANCE)
 
 
 def simulate_own_agents(
@@ -101,10 +110,8 @@ def simulate_own_agents(
     return simulate_agents(model, policy or feedback(phi), agents, learned=phi, **options)
 
 
-def _in_leaps(
-    phi: AgentFunction, t: float, counts: np.ndarray, replicas: int, seed: int
-) -> Simulation:
-    model, leaper, m = phi.network.model, Leaper(phi, seed, FOR_THE_LAW), counts / phi.agents
+def _in_leaps(phi: Any, t: float, counts: np.ndarray, replicas: int, seed: int) -> Simulation:
+    model, leaper, m = phi.network.model, Leaper(phi, seed), counts / phi.agents
     paths = Paths(*(x[:replicas] for x in leaper.many(t, m, -(-replicas // BATCH))))
     terminal = model.fading(model.end - t) * jax.vmap(model.terminal_cost)(paths.laws[:, -1])
     paid = dict(zip(model.term_names, [*paths.terms.T, np.asarray(terminal)], strict=True))
@@ -114,44 +121,32 @@ def _in_leaps(
     return Simulation(model.states, counts, times, paths.laws, paid, steadied, False, model=model)
 
 
-def _path(
-    roller: AgentRoller,
-    tolerance: float,
-    phi: AgentFunction,
-    times: Array,
-    m: Array,
-    of_mean_field: Array,
-    luck: Array,
-) -> Paths:
+@jax.jit
+@partial(jax.vmap, in_axes=(None, None, None, None, 0))
+def _paths(phi: AgentFunction, times: Array, m: Array, of_mean_field: Array, luck: Array) -> Paths:
     """One that does not reach the end has no cost."""
-    model, t = roller.model, times[0]
+    model, roller, t = phi.network.model, Leaper(phi, 0).roller, times[0]
 
     def advance(state: tuple) -> tuple:
         front, (excess, terms, laws, least, steps, jumps), _ = state
         visit, after = roller.advance(phi, front, luck * _MOST_STEPS + steps, of_mean_field)
         residual, rate, paid = visit.response.control
-        weight = (front.step + 2 * after.step - visit.step) / 2 * model.fading(front.t - t)
-        share = ((times - front.t) / (after.step + 1e-300)).clip(0, 1)
+        h = after.t - front.t
+        weight = h * model.fading(front.t + h / 2 - t)
+        share = ((times - front.t) / (h + 1e-300)).clip(0, 1)
         paths = Paths(
             excess + weight * residual,
             terms + weight * paid,
             laws + jnp.outer(share, after.m - front.m),
             least.at[(SPANS * front.t / model.end).astype(int)].min(residual),
             steps + 1,
-            jumps + after.step * rate * phi.agents,
+            jumps + h * rate * phi.agents,
         )
         return after, paths, (visit.step > 0) & (steps < _MOST_STEPS)
 
     unpaid, unmoved = jnp.zeros(len(model.term_names) - 1), jnp.tile(m, (len(times), 1))
     blank = Paths(0 * t, unpaid, unmoved, jnp.full(SPANS, np.inf, float), 0 * luck, 0 * t)
-    start = Front.at(t, m, 0 * t + tolerance), blank, jnp.array(True)
+    start = Front.at(t, m, 0 * t + _TOLERANCE), blank, jnp.array(True)
     front, paths, _ = jax.lax.while_loop(lambda state: state[2], advance, start)
     excess = jnp.where(front.t >= roller.reach, paths.excess, np.nan)
     return paths._replace(excess=excess, laws=jnp.maximum(paths.laws, 0))
-
-
-@partial(jax.jit, static_argnums=0)
-def _paths(limits: StepLimits, phi: AgentFunction, *start_and_luck: Array) -> Paths:
-    roller = Leaper(phi, 0, limits).roller
-    path = partial(_path, roller, limits.tolerance, phi)
-    return jax.vmap(path, (None, None, None, 0))(*start_and_luck)

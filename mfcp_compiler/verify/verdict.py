@@ -153,7 +153,7 @@ def _of_agents(figures: dict[str, Any]) -> list[str]:
         else f"By the least residuals met, the optimum is at least {x['lower_bound']:.6g}."
     )
     return [
-        f"The error is {x['gap_share']:.1%} of the gap to the mean field, whose V is "
+        f"The error is {100 * x['gap_share']:.3g}% of the gap to the mean field, whose V is "
         f"{x['mean_field']:.6g} at `initial`.",
         f"From there the feedback pays {x['upper_bound']:.6g} ± {x['standard_error']:.1g}, on "
         f"{x['paths']} paths. {optimum}",

@@ -121,10 +121,30 @@ def test_the_verdict_tells_the_error_of_a_wrong_v(solution, exact, source, monke
 
 
 @pytest.mark.slow
+def test_the_verdict_sees_what_a_switching_feedback_loses():
+    """Its residual is largest at the switch, and its mean field's feedback chatters."""
+    model = mfcp.compile(
+        mfcp.Problem(
+            states=["idle", "busy"],
+            T=4,
+            controls={"u": [0, 3]},
+            rates={"idle -> busy": "u", "busy -> idle": 1},
+            f={"idle": "0.3 * u + 2", "busy": "2 * m[busy]"},
+        )
+    )
+    solution = mfcp.train(model, agents=15, steps=400, width=8)
+    first, run = mfcp.verify(solution).at_initial, mfcp.simulate(solution, replicas=1000)
+    errors = np.hypot(run.standard_error, first["standard_error"])
+    allowed = 4 * errors + abs(run.cost - first["value"]) / 5
+    assert first["upper_bound"] == pytest.approx(run.cost, abs=allowed)
+    assert first["mean_field"] == pytest.approx(mfcp.plan(model).cost, rel=3e-5)
+
+
+@pytest.mark.slow
 def test_the_report_sets_the_agents_beside_the_mean_field(solution, tmp_path):
     page, first = mfcp.report(solution, tmp_path).read_text(), solution.verdict.at_initial
     assert all(f"{first[x]:.6g}" in page for x in ("value", "mean_field", "mean_field_cost"))
-    assert (tmp_path / "agents.png").exists()
+    assert "not that of 8 agents" in page
 
 
 @pytest.mark.slow

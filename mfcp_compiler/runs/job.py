@@ -24,7 +24,7 @@ Their rollouts take longer than they are counted for, and their gap seldom falls
 FOLLOWED_GOAL = 1e-3
 OF_A_GAME = 0.55
 """Of an ordinary training. A game's answers are corrected along flows, which gains more."""
-OF_AGENTS, _OF_MEAN_FIELD, _OF_THE_GAP = 0.9, 0.35, 0.005
+OF_AGENTS, _OF_MEAN_FIELD, _OF_THE_GAP = 0.65, 0.35, 0.005
 """For N agents: the budget, the mean field's share of it, and N times the goal."""
 LONGER, VARIED_GOAL = 1.4, 7e-4
 """With varied parameters: a factor on the budget, and the gap at which training ends."""

@@ -105,14 +105,15 @@ def timed(call: Callable) -> tuple[float, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("games", nargs="*", default=list(GAMES))
     parser.add_argument("--error", type=float, default=1e-4)
     parser.add_argument("--limit", type=float, default=15, help="seconds for each method")
     options = parser.parse_args()
     sys.modules["osqp"] = ModuleType("osqp")  # no build for 3.15, and no raced method uses it
     torch.set_default_dtype(torch.float64)
     print_row("game", "ours, s", "whole call, s", "MFGLib, s", "steps", "method", heading=True)
-    for name, load in GAMES.items():
-        model = mfcp.compile(load())
+    for name in options.games:
+        model = mfcp.compile(GAMES[name]())
         whole, true = timed(partial(mfcp.equilibrium, model))
         ours, [one] = timed(
             partial(equilibria, model, 0.0, model.initial, options.error, anchors=1)

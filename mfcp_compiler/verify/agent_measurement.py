@@ -19,7 +19,7 @@ from mfcp_compiler.model import Model
 from mfcp_compiler.model.batches import on_threads
 from mfcp_compiler.planning.plan import Effort, plan
 from mfcp_compiler.verify.feedback import feedback
-from mfcp_compiler.verify.leaped_paths import BATCH, SPANS, Leaper
+from mfcp_compiler.verify.leaped_paths import BATCH, SPANS, Leaper, fine_roller
 from mfcp_compiler.verify.verdict import Verdict, finite, point_of
 
 _KINDS = ("uniform", "face", "uniform", "blend", "uniform", "vertex")
@@ -37,7 +37,7 @@ def verify_agents(
 ) -> Verdict:
     """The first point is `initial`, where both feedbacks are simulated on many paths."""
     simulate, first = Leaper(phi, seed), round_counts(model.initial, phi.agents) / phi.agents
-    afforded = seconds / (BATCH * simulate(0.0, first, 0).steps.max() * _step_seconds(simulate))
+    afforded = seconds / (BATCH * simulate(0.0, first, 0).steps.max() * _step_seconds(phi))
     batches, count = int(np.clip(0.4 * afforded, 2, 64)), int(np.clip(afforded, 7, 47))
     t, m = _points(model, phi.agents, count, np.random.default_rng([seed, 17]))
     t, m = np.append(0, t), np.vstack([first, m])
@@ -106,9 +106,9 @@ def _span_weights(model: Model) -> np.ndarray:
     return -np.diff(model.fading(cuts)) / model.discount if model.discount else np.diff(cuts)
 
 
-def _step_seconds(leaper: Leaper) -> float:
+def _step_seconds(phi: AgentFunction) -> float:
     """Counted from the work, so that a verdict repeats."""
-    weights, roller = sum(w.size for w in leaper.phi.weights.values()), leaper.roller
+    weights, roller = sum(w.size for w in phi.weights.values()), fine_roller(phi)
     return (
         2e-5
         + 1e-9 * roller.model.work

@@ -84,12 +84,12 @@ class Leaper:
         return Paths(*map(np.concatenate, zip(*found, strict=True)))
 
     def times(self, t: float) -> np.ndarray:
-        return recorded_times(t, self.roller.reach)
+        return recorded_times(t, fine_roller(self.phi).reach)
 
-    @property
-    def roller(self) -> AgentRoller:
-        network = self.phi.network
-        return _FineRoller(network.model, network.scales, True, network.agents, _CHANCE)
+
+def fine_roller(phi: AgentFunction) -> AgentRoller:
+    network = phi.network
+    return _FineRoller(network.model, network.scales, True, network.agents, _CHANCE)
 
 
 def simulate_own_agents(
@@ -125,7 +125,7 @@ def _in_leaps(phi: Any, t: float, counts: np.ndarray, replicas: int, seed: int) 
 @partial(jax.vmap, in_axes=(None, None, None, None, 0))
 def _paths(phi: AgentFunction, times: Array, m: Array, of_mean_field: Array, luck: Array) -> Paths:
     """One that does not reach the end has no cost."""
-    model, roller, t = phi.network.model, Leaper(phi, 0).roller, times[0]
+    model, roller, t = phi.network.model, fine_roller(phi), times[0]
 
     def advance(state: tuple) -> tuple:
         front, (excess, terms, laws, least, steps, jumps), _ = state

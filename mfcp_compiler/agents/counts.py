@@ -10,6 +10,7 @@ from mfcp_compiler.errors import ProblemError
 from mfcp_compiler.flow.follow import checked_start
 from mfcp_compiler.model import Model
 from mfcp_compiler.model.signs import bad_rate, is_negative
+from mfcp_compiler.tables.laws import MOST_ROUNDING
 
 MOST_AGENTS = 10**12
 
@@ -52,7 +53,9 @@ def counted_laws(model: Model, agents: int, given: np.ndarray, rounds: bool) -> 
     """Laws, (d,) or (n, d), from counts or from laws that are multiples of 1 / N."""
     rows = np.atleast_2d(given)
     totals = rows.sum(axis=1)
-    for k in np.flatnonzero((np.abs(totals - 1) > 0.02) & (np.abs(totals - agents) > 1e-6)):
+    for k in np.flatnonzero(
+        (np.abs(totals - 1) > MOST_ROUNDING) & (np.abs(totals - agents) > 1e-6)
+    ):
         raise ProblemError(
             f"{_which(k, rows)} adds up to {totals[k]:g}. Give a law, which adds up to 1, or "
             f"the counts of this run's {agents:,} agents."

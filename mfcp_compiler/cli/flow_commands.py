@@ -218,7 +218,7 @@ def _show_simulation(result: Simulation, flow: Flow, as_json: bool) -> None:
         by_term(result.terms, result.term_errors),
         *[f"With the paths' noise left in, the error is ± {result.plain_standard_error:.2g}."]
         * (result.steadied is not None),
-        *["So many agents move in short leaps, which leave the terms a small error of their own."]
+        *["So many agents move in short leaps, whose own small error is not in these ±."]
         * (not result.exact),
         f"The mean-field flow from the same law costs {flow.cost:.8g}.",
     )

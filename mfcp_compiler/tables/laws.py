@@ -14,7 +14,7 @@ from mfcp_compiler.tables.sheet import is_frame
 
 _NOISE = 1e-12
 _SINGLE_PRECISION = 1e-6
-_MOST_ROUNDING = 0.0201
+MOST_ROUNDING = 0.0201
 
 
 def checked_points(
@@ -138,4 +138,4 @@ def _rounding(laws: np.ndarray) -> np.ndarray:
     for unit in units:
         is_round = (abs(laws / unit - np.rint(laws / unit)) < 1e-6).all(axis=1)
         bound = np.maximum(bound, is_round * (unit * (laws > 0)).sum(axis=1) / 2)
-    return np.minimum(bound, _MOST_ROUNDING)
+    return np.minimum(bound, MOST_ROUNDING)

@@ -3,6 +3,7 @@
 A step's error in the cost, with the martingale taken out, is only a share of the residual.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -71,6 +72,7 @@ class Paths(NamedTuple):
 class Leaper:
     phi: AgentFunction
     seed: int
+    on_progress: Callable[[float], None] = lambda share: None
 
     def __call__(self, t: float, m: np.ndarray, batch: int, of_mean_field: bool = False) -> Paths:
         """Two feedbacks with one `batch` meet the same random numbers."""
@@ -80,7 +82,10 @@ class Leaper:
         return jax.device_get(_paths(self.phi, *start, luck))
 
     def many(self, t: float, m: np.ndarray, batches: int, of_mean_field: bool = False) -> Paths:
-        found = on_threads(partial(self, t, m, of_mean_field=of_mean_field), range(batches))
+        found = []
+        for paths in on_threads(partial(self, t, m, of_mean_field=of_mean_field), range(batches)):
+            found.append(paths)
+            self.on_progress(len(found) / batches)
         return Paths(*map(np.concatenate, zip(*found, strict=True)))
 
     def times(self, t: float) -> np.ndarray:
@@ -99,19 +104,24 @@ def simulate_own_agents(
     t: float = 0.0,
     replicas: int | None = None,
     seed: int = 0,
-    **options: Any,
+    on_progress: Callable[[float], None] = lambda share: None,
 ) -> Simulation:
     """With the martingale of phi taken out. Without a `policy`, they follow phi's feedback."""
     model, agents = phi.network.model, phi.agents
     if policy is None and agents > _MOST_EXACT:
         replicas = checked_replicas(model, agents, replicas, is_steadied=True)
-        return _in_leaps(phi, *rounded_start(model, agents, m, t), replicas, seed)
-    options |= {"initial": m, "t": t, "replicas": replicas, "seed": seed}
-    return simulate_agents(model, policy or feedback(phi), agents, learned=phi, **options)
+        return _in_leaps(
+            Leaper(phi, seed, on_progress), *rounded_start(model, agents, m, t), replicas
+        )
+    options: dict = {"t": t, "replicas": replicas, "seed": seed, "on_progress": on_progress}
+    return simulate_agents(
+        model, policy or feedback(phi), agents, initial=m, learned=phi, **options
+    )
 
 
-def _in_leaps(phi: Any, t: float, counts: np.ndarray, replicas: int, seed: int) -> Simulation:
-    model, leaper, m = phi.network.model, Leaper(phi, seed), counts / phi.agents
+def _in_leaps(leaper: Leaper, t: float, counts: np.ndarray, replicas: int) -> Simulation:
+    phi: Any = leaper.phi
+    model, m = phi.network.model, counts / phi.agents
     paths = Paths(*(x[:replicas] for x in leaper.many(t, m, -(-replicas // BATCH))))
     terminal = model.fading(model.end - t) * jax.vmap(model.terminal_cost)(paths.laws[:, -1])
     paid = dict(zip(model.term_names, [*paths.terms.T, np.asarray(terminal)], strict=True))

@@ -93,7 +93,9 @@ def test_the_martingale_cuts_the_variance_with_no_bias(solution, exact):
 def test_leaps_agree_with_exact_paths(solution, exact, monkeypatch):
     true = mfcp.simulate(solution, replicas=400)
     monkeypatch.setattr(leaped_paths, "_MOST_EXACT", 0)
-    run = mfcp.simulate(solution, replicas=401)
+    shares = []
+    run = mfcp.simulate(solution, replicas=401, on_progress=shares.append)
+    assert 0 < shares[0] < shares[-1] == 1
     assert (true.exact, run.exact, run.replicas) == (True, False, 401)
     assert run.cost == pytest.approx(exact[0], abs=4 * run.standard_error + 1e-5 * exact[0])
     assert run.terms == pytest.approx(true.terms, abs=5 * true.plain_standard_error)

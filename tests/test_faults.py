@@ -107,6 +107,7 @@ def test_full_effort_is_found_beyond_the_basin_of_doing_little():
     assert best.other_costs == pytest.approx([21.29], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_fine_with_no_slope_still_pulls():
     model = compiled(
         states=["A", "B"],
@@ -137,6 +138,7 @@ def test_a_flow_is_held_just_under_a_capacity():
 
 
 @pytest.mark.parametrize("width", [0.001, 0.02])
+@pytest.mark.slow
 def test_a_narrow_band_in_the_law_is_paid_for(width):
     costs = {"New": "u**2", "Old": 1, "all": f"50 * (Abs(m[Old] - 0.5) < {width})"}
     rates = {"Old -> New": 0.5, "New -> Trial": "u"}
@@ -159,6 +161,7 @@ def test_a_trace_grows_as_fast_in_a_coarse_plan_as_in_a_flow():
     )
 
 
+@pytest.mark.slow
 def test_a_root_that_is_steep_at_the_start_is_no_stall():
     model = compiled(
         states=["S", "I", "R"],
@@ -178,6 +181,7 @@ def test_a_crowd_is_brought_onto_its_target():
     assert abs(best.cost - 4.675647) < min(1e-3, best.error)
 
 
+@pytest.mark.slow
 def test_a_rate_that_empties_a_state_and_goes_on_is_refused():
     keys = {"controls": {"u": [0, 0.05]}, "rates": {"S -> V": "u / m[S]"}, "f": {"S": 1}}
     model = compiled(states=["S", "V"], T=30, **keys)

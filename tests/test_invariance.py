@@ -44,6 +44,7 @@ def held(u, t, m):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_units_a_constant_and_the_order_of_states_change_a_plan_only_as_they_should(seed):
     rng = np.random.default_rng(100 + seed)
     constant, cost, time = 10 ** rng.uniform([0, -4, -3], [6, 6, 4])

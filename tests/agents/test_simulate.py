@@ -94,6 +94,7 @@ def test_a_pulse_that_slips_between_the_probes_is_not_lost():
     assert abs(left.mean() - np.exp(-0.04)) < 4 * stats.sem(left)
 
 
+@pytest.mark.slow
 def test_a_million_agents_take_few_steps_and_pay_the_mean_field_cost():
     def policy(t, m):
         return POSTER.optimal_control(t, m, 2 * m)

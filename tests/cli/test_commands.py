@@ -129,6 +129,7 @@ def test_plan_writes_the_flow_and_its_controls():
     assert sorted(path.name for path in Path().glob("flow.*")) == ["flow.csv", "flow.png"]
 
 
+@pytest.mark.slow
 def test_simulate_splits_the_cost_and_rounds_the_start():
     flow = as_json("simulate run --initial 0.9,0.1 --csv flow.csv --plot flow.pdf")
     assert flow["cost"] == pytest.approx(as_json("eval run --t 0 --m 0.9,0.1")["value"], rel=0.02)

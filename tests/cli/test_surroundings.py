@@ -14,6 +14,7 @@ def run(*words, **variables):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache is placed by XDG_CACHE_HOME")
+@pytest.mark.slow
 def test_the_cache_is_private_and_a_truncated_entry_is_replaced(tmp_path):
     cache = tmp_path / "mfcp-compiler" / "jax"
     cache.mkdir(0o755, parents=True)

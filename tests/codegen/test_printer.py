@@ -109,6 +109,7 @@ def test_single_precision_is_kept(name):
     assert {x.dtype.name for x in jax.eval_shape(everything, m, z)} == {"float32"}
 
 
+@pytest.mark.slow
 def test_a_module_that_a_released_version_emitted_still_runs():
     """It calls each of the numeric solvers."""
     module = runpy.run_path(str(Path(__file__).parent / "emitted" / "0.1.0.txt"))

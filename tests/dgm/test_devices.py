@@ -45,6 +45,7 @@ def free_port():
         return f"127.0.0.1:{free.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_two_devices_take_the_step_of_one(alone, tmp_path):
     assert_same_step(alone, tmp_path, [], JAX_NUM_CPU_DEVICES="2")
 

@@ -74,6 +74,7 @@ def test_unlike_states_over_a_long_horizon_are_learned():
     assert error(trained(model, dgm.Settings(steps=500, optimiser="soap")), "supermarket") < 2e-2
 
 
+@pytest.mark.slow
 def test_a_small_loss_on_uniform_samples_is_a_rejected_run():
     model = hand_models.poster(50)
     run = dgm.fit(model, dgm.Settings(method="poster", steps=600, batch=32))

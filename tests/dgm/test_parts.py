@@ -106,6 +106,7 @@ def test_the_derivative_of_the_modes():
     assert np.allclose(jax.jvp(modes, (m,), (change,))[1], (above - below) / 2e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_fine_rollouts_give_the_cost_and_the_costate_of_the_feedback(phi, monkeypatch):
     """The costate is the slope of the cost with the controls held as they were."""
     for name, value in {"FEWEST_STEPS": 1500, "MEMORY": 1.0, "LARGEST_ERROR": 1e9}.items():

@@ -84,6 +84,7 @@ def test_a_game_that_best_replies_circle_in():
 
 
 @pytest.mark.parametrize("price", ["a[j]", "sqrt(a[j])"])
+@pytest.mark.slow
 def test_agents_mix_to_track_a_moving_balance(price):
     """While they move from 0 to 1 and are indifferent, m[0] + t / 5 = m[1], so m[0]' = -1 / 10."""
     model = compiled(
@@ -149,6 +150,7 @@ def test_exploitability_is_the_difference_of_two_costs():
 
 
 @pytest.mark.parametrize("name", ["vaccination", "contact_rate"])
+@pytest.mark.slow
 def test_tolls_make_the_optimum_an_equilibrium(name):
     """The tolls go back into the file as series, and that game is solved afresh."""
     problem, found = mfcp.load(name), mfcp.equilibrium(bundled(name), tolls=True)
@@ -167,6 +169,7 @@ def test_tolls_make_the_optimum_an_equilibrium(name):
     assert tolled.final == pytest.approx(found.optimum.laws[-1], abs=apart / 50)
 
 
+@pytest.mark.slow
 def test_a_toll_is_what_an_agent_adds_to_the_crowding():
     found = mfcp.equilibrium(bundled("poster"), tolls=True)
     assert found.tolls.terminal == pytest.approx(10 * found.optimum.laws[-1], rel=1e-4)
@@ -242,6 +245,7 @@ def test_monotonicity_names_the_condition_that_fails(name, overrides, broken):
     assert [key for key, x in found.items() if x][:1] == broken
 
 
+@pytest.mark.slow
 def test_a_hand_written_model_is_a_game_too():
     model = hand_models.vaccination()
     assert only(model, anchors=1).cost == pytest.approx(0.6822968, rel=3e-6)

@@ -36,6 +36,7 @@ def plan_of(name):
         ("endemic", 14.58226),
     ],
 )
+@pytest.mark.slow
 def test_plans_reach_the_true_values(name, value):
     best = plan_of(name)
     assert best.settled and best.feasible
@@ -80,6 +81,7 @@ def test_the_price_of_a_cap_is_that_of_the_closed_form():
     assert plan_of("flatten").constraints["beds"]["price"] == pytest.approx(price, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_several_kinds_in_one_file():
     """To move 0.4 at the least of the integral of the flux squared, the flux is constant."""
     constraints = {

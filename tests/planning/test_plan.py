@@ -146,6 +146,7 @@ def test_a_plan_that_runs_out_of_meshes_says_so_and_bounds_its_error():
     assert 1e-6 < abs(best.cost - 6.3984152) < best.error
 
 
+@pytest.mark.slow
 def test_the_error_covers_a_stall_at_a_kink_in_the_law():
     target = jnp.array([0.5, 0.3, 0.2])
     model = replace(

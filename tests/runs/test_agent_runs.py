@@ -82,6 +82,7 @@ def test_a_refusal_names_its_cause(words, said, tmp_path, monkeypatch):
     assert said in command(*words, status=2)
 
 
+@pytest.mark.slow
 def test_the_martingale_cuts_the_variance_with_no_bias(solution, exact):
     run = mfcp.simulate(solution, replicas=200)
     assert run.agents == 8
@@ -90,6 +91,7 @@ def test_the_martingale_cuts_the_variance_with_no_bias(solution, exact):
     assert sum(run.terms.values()) == pytest.approx(run.cost)
 
 
+@pytest.mark.slow
 def test_leaps_agree_with_exact_paths(solution, exact, monkeypatch):
     true = mfcp.simulate(solution, replicas=400)
     monkeypatch.setattr(leaped_paths, "_MOST_EXACT", 0)
@@ -102,6 +104,7 @@ def test_leaps_agree_with_exact_paths(solution, exact, monkeypatch):
     assert run.paths.mean(axis=0) == pytest.approx(true.paths.mean(axis=0), abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_wrong_v_adds_noise_and_no_bias(solution, exact):
     """The feedback is the right one, and only the martingale is of the wrong V."""
     wrong = spoiled(solution, 0)

@@ -34,6 +34,7 @@ def test_training_reaches_the_table():
     assert 0 < told.exploitability < 1e-6
 
 
+@pytest.mark.slow
 def test_the_verdict_rejects_a_wrong_u():
     solution = mfcp.load_run(STORED)
     arrays = solution.checkpoint.arrays
@@ -46,6 +47,7 @@ def test_the_verdict_rejects_a_wrong_u():
     assert not verdict.accepted
 
 
+@pytest.mark.slow
 def test_eval_gives_u_by_state():
     point = json.loads(command("eval", STORED, "--m", "0.9,0.1", "--json"))
     assert point["values"] == pytest.approx([0.29885268, 0.20101556], rel=5e-3)

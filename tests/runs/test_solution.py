@@ -76,6 +76,7 @@ def test_any_policy_can_be_costed(solution):
     assert idle.cost == pytest.approx(0.5 * 1 + 0.5 * 2 + 1)
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_bits(solution, tmp_path):
     solution.save(tmp_path / "copy")
     command = ["eval", tmp_path / "copy", "--t", "0.25", "--m", "0.3,0.7", "--json"]

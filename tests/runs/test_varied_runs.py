@@ -48,6 +48,7 @@ def planned(model, beta, share, **options):
     return mfcp.plan(variation(model, tuple(RANGES)).at(np.array([beta, share])), **options)
 
 
+@pytest.mark.slow
 def test_one_run_answers_for_the_whole_range(model, solution):
     assert solution.verdict.accepted and solution.ranges == RANGES
     assert solution.verdict.worst_point["parameters"].keys() == RANGES.keys()
@@ -66,12 +67,14 @@ def test_one_run_answers_for_the_whole_range(model, solution):
             misuse(own.model)
 
 
+@pytest.mark.slow
 def test_the_slopes_in_the_parameters_are_those_of_plans(model, solution):
     best = mfcp.plan(model, sensitivities=True).sensitivities
     found = solution.sensitivities(0, model.initial)
     assert found == pytest.approx({name: best[name] for name in RANGES}, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_commands_take_parameters_and_refuse_those_out_of_range(run, solution, tmp_path):
     def command(line, status=0):
         result = CliRunner().invoke(app, line, catch_exceptions=False)
@@ -86,6 +89,7 @@ def test_the_commands_take_parameters_and_refuse_those_out_of_range(run, solutio
     assert "does not vary 'T'" in command(f"simulate {run} --set T=1", 2).stderr
 
 
+@pytest.mark.slow
 def test_in_another_world_the_feedback_keeps_its_belief(model, solution):
     flow = mfcp.simulate(solution, truth={"beta": 4.0})
     assert flow.optimum.cost == pytest.approx(planned(model, 4.0, 0.5).cost, rel=1e-5)
@@ -96,6 +100,7 @@ def test_in_another_world_the_feedback_keeps_its_belief(model, solution):
     assert flow.fixed_plan.cost == pytest.approx(mfcp.simulate(world, mfcp.plan(model)).cost)
 
 
+@pytest.mark.slow
 def test_the_truth_passes_through_a_varied_parameter_that_is_derived_from_it(solution):
     keys = KEYS | {"parameters": KEYS["parameters"] | {"beta": "3 / gap", "gap": 2}}
     model = for_ranges(mfcp.compile(mfcp.Problem(**keys)), RANGES)
@@ -106,6 +111,7 @@ def test_the_truth_passes_through_a_varied_parameter_that_is_derived_from_it(sol
         mfcp.simulate(other, truth={"gap": 1}, beta=1.2)
 
 
+@pytest.mark.slow
 def test_a_replayed_plan_pays_what_it_said_and_keeps_its_budget():
     model = mfcp.compile(mfcp.Problem(**KEYS, constraints={"doses": "integral(u) <= 0.5"}))
     flow = mfcp.simulate(model, best := mfcp.plan(model, 0.5, [0.2, 0.8], left={"doses": 0.3}))

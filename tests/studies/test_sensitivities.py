@@ -35,6 +35,7 @@ def test_slopes_pass_through_every_kind_of_derived_number():
     assert sizes == sorted(sizes, reverse=True)
 
 
+@pytest.mark.slow
 def test_a_start_that_is_given_stays_where_it_is():
     model = mfcp.compile(mfcp.load("thermostats", T=0.5))
     follows, stays = (

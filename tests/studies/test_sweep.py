@@ -44,6 +44,7 @@ def test_a_sweep_does_not_follow_a_poor_branch_past_a_tipping_point(model):
     assert any(mfcp.plan(models.at(np.array([x]))).other_costs for x in betas[::4])
 
 
+@pytest.mark.slow
 def test_a_grid_and_a_frame_of_its_rows_agree(model):
     grid = mfcp.sweep(model, {"beta": [0.5, 0.8], "price": "1:3:3"})
     frame = grid.to_frame()
@@ -53,6 +54,7 @@ def test_a_grid_and_a_frame_of_its_rows_agree(model):
     np.testing.assert_allclose(frame.filter(like="cost[").sum(axis=1), frame["cost"])
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_rows_that_are_done(model):
     def press(sweep, row):
         if len(sweep.rows) == 7:

@@ -40,6 +40,7 @@ def test_one_entry_is_set_by_its_name_or_its_place(model):
         np.testing.assert_allclose(readings(found), readings(true), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_plan_at_other_values_is_that_of_a_fresh_compilation():
     models = variation(mfcp.compile(mfcp.load("contact_rate")), ("R_0", "T"))
     models.at(np.array([2.0, 360]))
